@@ -32,6 +32,7 @@ from beamload.transforms.formats.csv_dialect import (
 )
 from beamload.transforms.formats.csv_records import Grammar
 from beamload.transforms.formats.text import (
+    CACHED_SIZE,
     HEAD_SIZE,
     PLAIN,
     Block,
@@ -50,8 +51,6 @@ from beamload.transforms.schema.profile import Profile
 from beamload.transforms.stores import StoredFile
 
 _SEED_ROWS = 200
-# Parsing is quickest in pieces that stay in the processor's cache.
-_PARSE_SIZE = 256 << 10
 _TOTAL = re.compile(rb"\W*((grand |sub)?totals?|sum|summe|gesamt)\W", re.I)
 
 
@@ -159,7 +158,7 @@ class Csv(Format):
             return
         pattern = grammar.record([grammar.field] * len(self.dialect.keys))
         for block, fitting, _ in grammar.records(blocks, end, lambda _: pattern):
-            fitting = fitting & block.is_utf8() & ~grammar.blanks(block)
+            fitting = grammar.parsable(block, fitting)
             odd = block.filter(~fitting)
             tidied, kept, skipped = grammar.tidy(odd, context.options)
             yield skipped
@@ -172,14 +171,20 @@ class Csv(Format):
             if len(original):
                 yield self._decode(parsable, original, rules, context.options)
 
-    def parse(self, block: Block, options: ReadOptions) -> list[pa.Array]:
-        """The fields of sound UTF-8 records of the header's width, as strings."""
+    def parse(
+        self, block: Block, options: ReadOptions, rules: Sequence[Rule] = ()
+    ) -> list[pa.Array]:
+        """The fields of sound UTF-8 records of the header's width.
+
+        They are strings, unless a rule says that the parser may convert them.
+        """
         dialect, data = self.dialect, block.content
         if bytes(data[:3]) == codecs.BOM_UTF8:
             # Arrow would take the start of this value for a byte order mark.
             data = memoryview(b"\n" + data)
         names = [str(place) for place in range(len(dialect.keys))]
-        size = max(_PARSE_SIZE, 2 * int(np.diff(block.offsets).max()), len(names) << 12)
+        types = {key: _parsed_type(rule) for rule in rules for key in rule.sources}
+        size = max(CACHED_SIZE, 2 * int(np.diff(block.offsets).max()), len(names) << 12)
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
@@ -190,7 +195,10 @@ class Csv(Format):
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
-                default_column_type=pa.string(),
+                column_types={
+                    name: types.get(key, pa.string())
+                    for name, key in zip(names, dialect.keys, strict=True)
+                },
                 null_values=["", *options.null_marker],
                 strings_can_be_null=True,
                 quoted_strings_can_be_null=dialect.quotes_nulls,
@@ -202,7 +210,8 @@ class Csv(Format):
         self, block: Block, original: Block, rules: Sequence[Rule], options: ReadOptions
     ) -> Decoded:
         fields = [pa.field(key, pa.string()) for key in self.dialect.keys]
-        arrays, problems = cast_columns(self.parse(block, options), fields, rules, len(block))
+        parsed = self.parse(block, options, rules)
+        arrays, problems = cast_columns(parsed, fields, rules, len(block))
         return Decoded(arrays, block.origins, problems, original.originals)
 
     def _blocks(self, inputs: Iterable[Input]) -> Iterator[Block]:
@@ -214,6 +223,15 @@ class Csv(Format):
         if lines := next(self._blocks([peek]), None):
             start += int(lines.offsets[Grammar(self.dialect).starts_inside_quotes(lines)])
         return source._replace(part=replace(source.part, start=start))
+
+
+def _parsed_type(rule: Rule) -> pa.DataType:
+    column, spelling = rule.column, rule.spelling
+    if not spelling.proven or column.mode == "REPEATED":
+        return pa.string()
+    if spelling.float_scale is not None:
+        return pa.float64()
+    return column.arrow_type if column.type in ("INT64", "DATE") else pa.string()
 
 
 class _Profiler:
@@ -239,7 +257,9 @@ class _Profiler:
         if not self.seeded:
             self.seeded = True
             self._seed(lines.slice(0, _SEED_ROWS))
-        markers = "".join(f"|{literal(marker.encode())}" for marker in self.options.null_marker)
+        syntax = {*f"{self.csv.dialect.delimiter}{self.csv.dialect.quote}\r\n"}
+        plain = (marker for marker in self.options.null_marker if syntax.isdisjoint(marker))
+        markers = "".join(f"|{literal(marker.encode())}" for marker in plain)
         fields = [
             grammar.field
             if TEXT in column.bare.seen and not typed
@@ -250,10 +270,20 @@ class _Profiler:
 
     def add(self, block: Block, fitting: np.ndarray) -> bool:
         """Takes in the records. Says whether all of them can be parsed as they are."""
-        fitting = fitting & block.is_utf8() & ~self.grammar.blanks(block)
+        fitting = self.grammar.parsable(block, fitting)
         if fitting.all():
             return True
-        odd = block.filter(~fitting)
+        odd, before = block.filter(~fitting), self.pattern(block)
+        if before and len(odd) > 2 * _SEED_ROWS:
+            # What a few of them teach may explain the others, as when a counter gains a digit.
+            self._learn(odd.filter(np.arange(len(odd))[::-1] % (len(odd) // _SEED_ROWS) == 0))
+            if (pattern := self.pattern(block)) and pattern != before:
+                odd = odd.filter(~self.grammar.parsable(odd, odd.matches(pattern)))
+        return self._learn(odd)
+
+    def _learn(self, odd: Block) -> bool:
+        if not len(odd):
+            return True
         tidied, _, _ = self.grammar.tidy(odd, self.options)
         if len(tidied):
             texts = self.csv.parse(tidied, self.options)
@@ -265,4 +295,4 @@ class _Profiler:
         """Learns from the first lines that are surely records, before the pattern's first use."""
         if whole := self.grammar.record([self.grammar.field] * len(self.columns)):
             sure = np.logical_and.accumulate(lines.matches(whole))
-            self.add(lines.filter(sure), np.zeros(int(sure.sum()), bool))
+            self._learn(lines.filter(sure))

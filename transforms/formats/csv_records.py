@@ -68,6 +68,10 @@ class Grammar:
             blank[blank] = block.filter(blank).matches(rf"[ \t{self.separator}]*{LINE_END}")
         return blank
 
+    def parsable(self, block: Block, fitting: Any) -> Any:
+        """Mask of the records that matched a record's pattern and need no tidying."""
+        return fitting & block.is_utf8() & ~self.blanks(block)
+
     def record(self, fields: Sequence[str]) -> str | None:
         if self.dialect.padded or len(fields) > _WIDEST_PATTERN:
             return None

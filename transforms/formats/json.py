@@ -8,7 +8,6 @@ from typing import Any, BinaryIO, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.json
 
 from beamload.transforms.errors import LoadError
 from beamload.transforms.formats.base import (
@@ -21,6 +20,7 @@ from beamload.transforms.formats.base import (
     Skipped,
 )
 from beamload.transforms.formats.json_documents import document_blocks
+from beamload.transforms.formats.json_parsers import Parser
 from beamload.transforms.formats.json_patterns import Lanes
 from beamload.transforms.formats.json_profile import JsonProfiler, parse_record
 from beamload.transforms.formats.text import Block, Text, joined, next_line_start, until
@@ -31,7 +31,6 @@ from beamload.transforms.schema.parsing import Problem, Problems
 from beamload.transforms.stores import StoredFile
 
 _LAYOUTS = {"lines": "JSON Lines", "array": "a JSON array", "documents": "JSON objects"}
-_PARSE_SIZE = 1 << 20
 _FEW_ROWS = 32
 
 Piece = tuple[Any, list[pa.Array], Problems]
@@ -87,12 +86,13 @@ class Json(Format):
         self, inputs: Iterable[Input], rules: Sequence[Rule], context: Context, *, regular: bool
     ) -> Iterator[Decoded | Skipped]:
         lanes = Lanes(rules)
+        parser = Parser(lanes.schema)
         for block in self._blocks(inputs):
-            if regular and lanes.safe and (table := _parse(block, lanes.schema)) is not None:
+            if regular and lanes.safe and (table := parser.parse(block)) is not None:
                 arrays, problems = _cast(table, rules)
                 yield Decoded(arrays, block.origins, problems, block.originals)
             else:
-                yield from _read_carefully(block, lanes, rules)
+                yield from _read_carefully(block, lanes, parser, rules)
 
     def _blocks(self, inputs: Iterable[Input]) -> Iterator[Block]:
         if self.layout != "lines":
@@ -127,35 +127,21 @@ def _is_whole(bare: bytes) -> bool:
     return balanced and bare[:1] == b"{" and bare.rstrip()[-1:] == b"}"
 
 
-def _parse(block: Block, schema: pa.Schema) -> pa.Table | None:
-    """None if Arrow refuses any record."""
-    size = max(_PARSE_SIZE, 2 * int(np.diff(block.offsets).max()))
-    try:
-        table = pyarrow.json.read_json(
-            pa.BufferReader(block.content),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=size),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
-        )
-    except pa.ArrowInvalid:
-        return None
-    return table if table.num_rows == len(block) else None
-
-
 def _cast(table: pa.Table, rules: Sequence[Rule]) -> tuple[list[pa.Array], Problems]:
-    arrays = [column.combine_chunks() for column in table.columns]
+    arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
     return cast_columns(arrays, table.schema, rules, table.num_rows)
 
 
 def _read_carefully(
-    block: Block, lanes: Lanes, rules: Sequence[Rule]
+    block: Block, lanes: Lanes, parser: Parser, rules: Sequence[Rule]
 ) -> Iterator[Decoded | Skipped]:
-    """Arrow takes the records that a pattern has cleared for it, and Python the others."""
+    """The parser takes the records that a pattern has cleared for it, and Python the others."""
     cleared = block.matches(lanes.pattern) & block.is_utf8()
     pieces: list[Piece] = []
     waiting = [(np.flatnonzero(cleared), block.filter(cleared))] if cleared.any() else []
     while waiting:
         rows, records = waiting.pop()
-        if (table := _parse(records, lanes.schema)) is not None:
+        if (table := parser.parse(records)) is not None:
             pieces.append((rows, *_cast(table, rules)))
         elif len(rows) <= _FEW_ROWS:
             cleared[rows] = False

@@ -1,6 +1,6 @@
 """RE2 patterns of JSON records. Under fixed keys and types JSON is a regular language.
 
-They leave an object's commas and repeated keys to the parser, which keeps them short.
+They leave repeated keys and most wrong commas to the parser, which keeps them short.
 """
 
 import json
@@ -29,11 +29,11 @@ _LONGEST_PATTERN = 200_000
 
 
 class Lanes:
-    """How Arrow's parser can read records for some rules: one JSON type for each key."""
+    """How a native parser can read records for some rules: one JSON type for each key."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.safe = True
-        """Whatever the scan saw, Arrow either reads right or refuses."""
+        """Whatever the scan saw, the parser either reads right or refuses."""
         members, fields = self._members(rules)
         self.pattern, self.schema = record_pattern(members), pa.schema(fields)
 
@@ -55,15 +55,16 @@ class Lanes:
         if column.type == "JSON":
             return NOTHING, pa.null()
         if column.type not in (*NUMBER_TYPES, "BOOL") or (profile.strings and not profile.bare):
+            self.safe &= not (profile.bare or profile.items or profile.fields is not None)
             return STRING, pa.string()
-        if column.type == "BOOL":
-            return "true|false", pa.bool_()
         proven = rule.spelling.proven and not profile.strings
         self.safe &= proven
+        if column.type == "BOOL":
+            return "true|false", pa.bool_()
+        if proven and rule.spelling.float_scale is not None:
+            return rf"-?{numbers.whole_part(15)}(?:\.\d+)?", pa.float64()
         if column.type in ("INT64", *DECIMALS):
             return str(plain_pattern(column)), column.arrow_type
-        if proven:
-            return rf"-?{numbers.whole_part(15)}(?:\.\d+)?", pa.float64()
         # Read exactly first, to be judged afterwards. A decimal has no minus zero.
         return r"(?:-?[1-9]\d{0,15}|0)(?:\.\d{1,22})?|-0\.0{0,5}[1-9]\d{0,17}", _WIDE_DECIMAL
 
@@ -75,7 +76,8 @@ def object_pattern(members: dict[str, str]) -> str:
         spellings = {json.dumps(key, ensure_ascii=escaped).encode() for escaped in (True, False)}
         by_value[value] += [literal(spelling) for spelling in sorted(spellings)]
     member = "|".join(f"(?:{'|'.join(keys)}){GAP}:{GAP}(?:{v})" for v, keys in by_value.items())
-    return rf"\{{{GAP}(?:(?:{member or NOTHING}){GAP}(?:,{GAP})?)*\}}"
+    # No comma may come last, since DuckDB would forgive that one.
+    return rf"\{{{GAP}(?:(?:,{GAP})?(?:{member or NOTHING}){GAP})*\}}"
 
 
 def array_pattern(item: str) -> str:

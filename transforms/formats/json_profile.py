@@ -17,7 +17,7 @@ from beamload.transforms.formats.text import NOT_UTF8, Block
 from beamload.transforms.schema import numbers
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column
-from beamload.transforms.schema.forms import TEXT, Seen
+from beamload.transforms.schema.forms import TEXT, UNTIDY, Seen
 from beamload.transforms.schema.inference import SPELLED_TYPES
 from beamload.transforms.schema.json_text import Number, parse_json
 from beamload.transforms.schema.profile import MAX_COLUMNS, MAX_DEPTH, Profile
@@ -104,6 +104,9 @@ class JsonProfiler:
         elif isinstance(value, bool):
             profile.bare.note("BOOL", Seen(str(value).lower()))
         elif isinstance(value, Number):
+            if value == "-0":
+                # Parsers differ on whether it keeps its sign.
+                profile.bare.note(UNTIDY, Seen(value))
             if not profile.bare.add_number("0" if value == "-0" else value, certain=True):
                 profile.bare.note(TEXT if value[-1].isdigit() else "NaN", Seen(value[:80]))
         elif node.is_spelled:

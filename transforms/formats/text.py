@@ -32,6 +32,11 @@ else:
     from backports import zstd
 
 HEAD_SIZE = 64 << 10
+CACHED_SIZE = 256 << 10
+"""Work is quickest in pieces that stay in the processor's cache."""
+_READ_SIZE = 2 * BLOCK_SIZE
+_REREAD = 256
+"""At most one part in so many is fetched twice."""
 LINE_END = r"(?:\r\n|\n|\r)"
 NOT_UTF8 = "the record is not UTF-8; name the file's encoding, as in --encoding cp1252"
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
@@ -94,7 +99,9 @@ class Block:
 
     def is_utf8(self) -> Any:
         try:
-            self.records.cast(pa.string())
+            # ASCII is much quicker to tell.
+            if np.frombuffer(self.content, np.uint8).max(initial=0) >= 0x80:
+                self.records.cast(pa.string())
         except pa.ArrowInvalid:
             return valid_utf8(self.records).to_numpy(zero_copy_only=False)
         return np.ones(len(self), bool)
@@ -161,15 +168,14 @@ class Text:
         self, file: StoredFile, stream: BinaryIO, start: int, size_at: Callable[[int], int]
     ) -> Iterator[bytes]:
         """The text from a place in the file, which must be 0 unless it is seekable."""
-        position, line = max(start, self.mark), 1
+        line = 1
         decoder = codecs.getincrementaldecoder(self.encoding)()
         with _explained(file.uri, self.compression):
             if self.compression:
                 stream = self._unpacked(stream, min(size_at(0), 1 << 20))
-            stream.seek(position)
+            stream.seek(max(start, self.mark))
             while True:
-                raw = text = stream.read(size_at(position))
-                position += len(raw)
+                raw = text = stream.read(size_at(stream.tell()))
                 if self.encoding != "utf-8":
                     try:
                         text = decoder.decode(raw, final=not raw).encode()
@@ -206,8 +212,7 @@ class Text:
 
         def size_at(place: int) -> int:
             # Past its end a range needs just one more record, so the reads start small again.
-            wanted = abs(part.end - place) + 4096 if self.seekable else BLOCK_SIZE
-            return min(wanted, BLOCK_SIZE)
+            return min(abs(part.end - place) + 4096, _READ_SIZE) if self.seekable else BLOCK_SIZE
 
         pieces = self.pieces(part.file, stream, position if self.seekable else 0, size_at)
         rest, unwanted = b"", 0 if self.seekable else skip
@@ -216,6 +221,10 @@ class Text:
             unwanted = max(unwanted - len(piece), 0)
             offsets = line_offsets(data)
             rest = data[offsets[-1] :]
+            if self.seekable and len(rest) < len(data) // _REREAD:
+                # Fetching a few bytes again is quicker than joining them to the next piece.
+                stream.seek(-len(rest), io.SEEK_CUR)
+                rest = b""
             if len(offsets) > 1:
                 yield Block(
                     data, offsets, Origins.run(part.file.uri, line, len(offsets) - 1), position
@@ -273,12 +282,17 @@ def literal(data: bytes) -> str:
 
 def line_offsets(data: bytes) -> Indices:
     """0 and the end of each whole line. A last CR may be half of a CRLF, so it ends none yet."""
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == 10
+    ends = places_of(10, data)
     if b"\r" in data:
-        returns = np.flatnonzero(codes[:-1] == 13)
-        ends[returns[~ends[returns + 1]]] = True
-    return np.concatenate([[0], np.flatnonzero(ends) + 1])
+        returns = places_of(13, memoryview(data)[:-1])
+        if len(alone := returns[np.frombuffer(data, np.uint8)[returns + 1] != 10]):
+            ends = np.union1d(ends, alone)
+    return np.concatenate([[0], ends + 1])
+
+
+def places_of(byte: int, data: bytes | memoryview) -> Indices:
+    codes, starts = np.frombuffer(data, np.uint8), range(0, len(data) + 1, CACHED_SIZE)
+    return np.concatenate([(codes[s : s + CACHED_SIZE] == byte).nonzero()[0] + s for s in starts])
 
 
 def next_line_start(source: Input) -> int:

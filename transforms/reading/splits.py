@@ -54,7 +54,7 @@ def grouped(
     for item in items:
         size = size_of(item)
         total += size
-        limit = min(split_size, max(_SMALLEST_SPLIT, total // _FEWEST_SPLITS))
+        limit = min(split_size, max(_SMALLEST_SPLIT, -(-total // _FEWEST_SPLITS)))
         if group and (held + size > limit or len(group) >= _MOST_FILES):
             yield group, limit
             group, held = [], 0
@@ -70,6 +70,9 @@ def parts_of(files: Sequence[StoredFile], split_size: int) -> Iterator[tuple[Par
     if len(files) == 1 and files[0].size > split_size and not is_compressed(files[0].uri):
         file = files[0]
         count = -(-file.size // split_size)
+        if count > _FEWEST_SPLITS:
+            # Local runners deal the ranges out in advance, so the cores need equal shares.
+            count += -count % 8
         for number in range(count):
             start, end = file.size * number // count, file.size * (number + 1) // count
             yield (Part(file, start, end, None if start else 1),)

@@ -128,9 +128,9 @@ class Binder:
             column = self._widened(column, values, forms, spelling, nested=bool(path))
             spelling = spelling_for(column, forms, self.settings)
         self._note_spelling(path + name, column, forms, spelling)
-        return Rule(
-            column, (), replace(spelling, proven=spelling.proven and not values.types), (), values
-        )
+        if values.types:
+            spelling = replace(spelling, proven=False, float_scale=None)
+        return Rule(column, (), spelling, (), values)
 
     def _shape(self, profile: Profile, depth: int) -> tuple[Inferred, Profile]:
         """The inferred column, without its fields, and the profile of its values or items."""

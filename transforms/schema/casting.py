@@ -185,11 +185,28 @@ def _cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
         return _cast_times(values, column, spelling.truncate)
     if kind == target or _always_fits(kind, column):
         return values.cast(target), {}
+    if kind == pa.float64() and spelling.float_scale is not None:
+        return _decimals(values, spelling.float_scale, target), {}
     if column.type == "BYTES":
         problems = problems_where(values.is_valid(), values, column, "is not BYTES")
         return pa.nulls(len(values), target), problems
     # Through text, so that there is one judge of what fits.
     return parse_texts(_as_text(values), column, Spelling(truncate=spelling.truncate))
+
+
+def _decimals(floats: pa.Array, scale: int, target: pa.DataType) -> pa.Array:
+    """The decimals that the floats were parsed from, which had up to 15 digits and fit `target`.
+
+    The parser and the product each err by a part in 2**53: under a quarter of a unit in all.
+    """
+    units = np.rint(floats.fill_null(0).to_numpy() * float(10**scale)).astype(np.int64)
+    return (
+        pa.array(units, mask=_nulls(floats)).view(pa.decimal64(18, scale)).cast(target, safe=False)
+    )
+
+
+def _nulls(values: pa.Array) -> Any:
+    return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
 
 
 def _always_fits(kind: pa.DataType, column: Column) -> bool:
@@ -228,8 +245,7 @@ def _cast_times(values: pa.Array, column: Column, truncate: bool) -> Cast:
         factor = 1000 if values.type.unit == "ms" else 1_000_000
         # Clipped, so that a far value stays out of range instead of wrapping round into it.
         numbers = numbers.clip(-(2**62) // factor, 2**62 // factor) * factor
-    nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
-    result = pa.array(numbers, mask=nulls).view(column.arrow_type)
+    result = pa.array(numbers, mask=_nulls(values)).view(column.arrow_type)
     if column.type == "TIME":
         outside = pa.array((numbers < 0) | (numbers >= 86_400_000_000))
         return result, problems | problems_where(outside, counts, column, "is not a time of day")

@@ -15,6 +15,7 @@ SPELLED_TYPES = (*NUMBER_TYPES, *MOMENT_TYPES, "BOOL")
 _SEPARATORS = {name: form.separators for name, form in NUMBER_FORMS.items()} | EXPONENT_FORMS
 _NUMBERS = {*_SEPARATORS, "NaN", DIGIT_DATE}
 _STRING = Column("", "STRING")
+_FLOAT_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,9 @@ class Spelling:
     """The files have semicolons, so 1.234 may well be a thousand and more."""
     proven: bool = False
     """The scan saw that Arrow's cast reads every value right, so none needs a check."""
+    float_scale: int | None = None
+    """Set if the proven numbers all have so few digits that a FLOAT64 tells them apart: the most
+    of them after the point. Floats are much quicker to parse than decimals."""
 
 
 class AmbiguousError(ValueError):
@@ -71,7 +75,9 @@ def spelling_for(column: Column, forms: Forms, settings: Spelling) -> Spelling:
         settings = replace(settings, separator=_separator(forms, settings))
     elif column.type in MOMENT_TYPES:
         settings = replace(settings, order=_order(forms, settings))
-    return replace(settings, proven=_castable(column, forms, settings))
+    proven, (whole, scale) = _castable(column, forms, settings), digits_seen(forms, ".")
+    short = proven and column.type in ("FLOAT64", *DECIMALS) and whole + scale <= _FLOAT_DIGITS
+    return replace(settings, proven=proven, float_scale=scale if short else None)
 
 
 def common_type(first: Column, second: Column) -> Column:
@@ -179,7 +185,7 @@ def _castable(column: Column, forms: Forms, spelling: Spelling) -> bool:
     if not seen <= {"integer", "1.5", "1.234"}:
         return False
     if column.type == "FLOAT64":
-        return whole + scale <= 15
+        return whole + scale <= _FLOAT_DIGITS
     precision, places = column.digits
     # Arrow reads all the digits, zeros too, before it rescales.
     return whole <= precision - places and scale <= places and whole + scale + FREE_ZEROS < 38

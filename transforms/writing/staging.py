@@ -20,6 +20,8 @@ from beamload.transforms.writing.run import Run
 _ROW_GROUP_SIZE = 24 << 20
 _FILE_SIZE = 512 << 20
 """Both in bytes of Arrow data."""
+_PAGE_SIZE = 128 << 10
+"""Small enough to be compressed from the processor's cache."""
 _SAMPLE = 1000
 
 
@@ -30,7 +32,7 @@ class Stager:
         self._warehouse, self._run, self._receipt = warehouse, run, receipt
         self._columns: Schema = ()
         self._order: Order = ("", 0)
-        self._held_size = self._file_size = 0
+        self._held_size = 0
         self._begin()
 
     def add(self, batch: pa.RecordBatch, columns: Schema, origins: Origins, order: Order) -> None:
@@ -43,7 +45,8 @@ class Stager:
             return self._receipt.note_schema(columns)
         size = batch.nbytes
         self._held.append(batch.replace_schema_metadata())
-        self._origins.append(origins.encode())
+        if not self._warehouse.keeps_files:
+            self._origins.append(origins.encode())
         self._rows += len(batch)
         self._held_size, self._file_size = self._held_size + size, self._file_size + size
         return self._write_held() if self._held_size >= _ROW_GROUP_SIZE else None
@@ -54,7 +57,7 @@ class Stager:
         if self._writer is None:
             return
         with self._open:
-            if not self._warehouse.keeps_files:
+            if self._origins:
                 self._writer.add_key_value_metadata({ORIGINS_KEY: b"\n".join(self._origins)})
             self._writer.close()
             size = self._stream.tell()
@@ -67,7 +70,8 @@ class Stager:
         self._writer: pq.ParquetWriter | None = None
         self._held: list[pa.RecordBatch] = []
         self._origins: list[bytes] = []
-        self._rows = self._file_size = 0
+        self._rows: int = 0
+        self._file_size: int = 0
 
     def _write_held(self) -> None:
         if not self._held:
@@ -87,13 +91,14 @@ class Stager:
             stores.store_for(self._uri, access).create(self._uri)
         )
         # Dictionaries and statistics on every column would double the time that writing takes.
-        texts = [field.name for field in table.schema if field.type == pa.string()]
+        flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
         sample = table.slice(0, _SAMPLE)
         writer = pq.ParquetWriter(
             self._stream,
             table.schema,
-            use_dictionary=[name for name in texts if len(sample[name].unique()) * 8 < _SAMPLE],
+            use_dictionary=[name for name in flat if len(sample[name].unique()) * 8 < _SAMPLE],
             write_statistics=False,
+            data_page_size=_PAGE_SIZE,
         )
         return self._open.enter_context(writer)
 

@@ -182,9 +182,29 @@ def test_refusals(read, content, message):
 def test_a_record_over_the_limit_is_refused_before_it_ends(read, monkeypatch, record):
     for module in (text, csv_records):
         monkeypatch.setattr(module, "MAX_RECORD_SIZE", 1000)
-    monkeypatch.setattr(text, "BLOCK_SIZE", 500)
+    monkeypatch.setattr(text, "_READ_SIZE", 500)
     with pytest.raises(LoadError, match=r"a\.csv, line 3: .*limit"):
         read(f"a,b\n1,2\n3,{record}")
+
+
+def test_blocks_meet_without_a_gap_or_an_overlap(read, monkeypatch):
+    monkeypatch.setattr(text, "_READ_SIZE", 5003)
+    rows = [(n, "x" * (n % 7) + "y") for n in range(20_000)]
+    for end in ("\n", "\r\n", "\r"):
+        content = end.join(["a,b", *(f"{n},{word}" for n, word in rows)])
+        assert read(content, split_size=70_000).rows == rows
+
+
+def test_one_odd_value_among_many_longer_ones_decides_the_type(read):
+    values = ["1"] * 300 + ["12345"] * 3000
+    values[1001] = "1.5"
+    result = read("a,b\n" + "".join(f"{value},x\n" for value in values))
+    assert (result.types["a"], result["a"]) == ("NUMERIC", [*map(Decimal, values)])
+
+
+def test_a_null_marker_with_a_separator_hides_no_field(read):
+    result = read("a,b\n" + "1,2\n" * 300 + "n,a,2\n", null_marker="n,a")
+    assert (len(result.rows), [reject.line for reject in result.rejects]) == (300, [302])
 
 
 def test_csv_spectrum():

@@ -70,6 +70,11 @@ def test_the_last_of_many_records_decides_the_type(read, usual, odd, kind, last)
         (b'{"id": 2,}', "not valid JSON"),
         (b'{"id": 2 "day": null}', "not valid JSON"),
         (b'{"id": 2, "id": 3}', "twice"),
+        (b'{"id": 2, "day": null, "s": "x",}', "not valid JSON"),
+        (b'{,"id": 2, "day": null, "s": "x"}', "not valid JSON"),
+        (b'{"id": 2, "day": null, "s": "x", "id": 3}', "twice"),
+        (b'{"id": 2.5, "day": null, "s": "x"}', "not a whole number"),
+        (b'{"id": true, "day": null, "s": "x"}', "not a number"),
         (b"[2]", "not a JSON object"),
         (b'{"id": 2.5}', "not a whole number"),
         (b'{"id": 9223372036854775808}', "too large"),
@@ -78,7 +83,7 @@ def test_the_last_of_many_records_decides_the_type(read, usual, odd, kind, last)
         (b'{"s": "\xe9"}', "--encoding"),
         (b'{"s": ' + b"[" * 5000 + b"]" * 5000 + b"}", "nested more than 100"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_one_bad_line_is_one_reject(read, line, reason):
     good = b'{"id": 1, "day": "2024-01-31", "s": "x"}\n' * 100
@@ -87,6 +92,33 @@ def test_one_bad_line_is_one_reject(read, line, reason):
     (reject,) = result.rejects
     assert (reject.line, reject.record) == (101, line)
     assert reason in reject.reason
+
+
+@pytest.mark.parametrize(
+    ("kind", "usual", "odd", "last"),
+    [
+        ("STRING", '"x"', "1.10", "'1.10'"),
+        ("STRING", '"x"', '{"a": 1.10}', """'{"a":1.10}'"""),
+        ("STRING", '"x"', '"a\\u0000\\ud83d\\ude00"', "'a\\x00😀'"),
+        ("ARRAY<STRING>", '["x"]', "[1.10]", "['1.10']"),
+        ("STRUCT<a STRING>", '{"a": "x"}', '{"a": 1.10}', "{'a': '1.10'}"),
+        ("FLOAT64", "1.5", "-0", "-0.0"),
+        ("FLOAT64", "1.5", "-0.0", "-0.0"),
+        ("BOOL", "true", "2", None),
+        ("BOOL", "true", "{}", None),
+        ("INT64", "1", "[1]", None),
+        ("ARRAY<INT64>", "[1]", "1", None),
+        ("ARRAY<INT64>", "[1]", "[1, null]", None),
+        ("ARRAY<INT64>", "[1]", "[1,]", None),
+        ("STRUCT<a INT64>", '{"a": 1}', "1", None),
+        ("STRUCT<a INT64>", '{"a": 1}', '{"a": 1, "a": 2}', None),
+    ],
+)
+def test_a_parser_converts_nothing_by_its_own_rules(read, kind, usual, odd, last):
+    """The last value is as shown, or a reject."""
+    content = f'{{"v": {usual}}}\n' * 100 + f'{{"v": {odd}}}'
+    result = read(content, "a.jsonl", schema=f"v:{kind}")
+    assert [*map(repr, result["v"][100:]), *(None for _ in result.rejects)] == [last]
 
 
 @pytest.mark.parametrize(

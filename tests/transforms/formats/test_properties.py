@@ -3,9 +3,11 @@
 import csv
 import io
 import json
+import random
 import tempfile
 from base64 import b64encode
 from datetime import UTC
+from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
@@ -89,6 +91,20 @@ def test_any_table_comes_back_equal(extension, table, split_size):
     content = written(extension, schema, kinds, rows)
     expected = kinds, [tuple(row.values()) for row in rows], []
     assert read(content, extension, schema=schema, split_size=split_size) == expected
+
+
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+@pytest.mark.parametrize("kind", ["NUMERIC", "BIGNUMERIC", "NUMERIC(17, 8)"])
+@pytest.mark.parametrize(("whole", "scale"), [(9, 6), (7, 8), (9, 7), (9, 8), (1, 2)])
+def test_decimals_are_exact_on_both_sides_of_what_a_float_holds(extension, kind, whole, scale):
+    most = 10 ** (whole + scale) - 1
+    units = [most, -most, 1, 0, *random.Random(1).choices(range(-most, most), k=5000)]
+    values = [*(Decimal(unit).scaleb(-scale) for unit in units), None]
+    line = "k,{}\n" if extension == "csv" else '{{"k": "k", "v": {}}}\n'
+    null = "" if extension == "csv" else "null"
+    lines = (line.format(null if value is None else f"{value:f}") for value in values)
+    content = "k,v\n" * (extension == "csv") + "".join(lines)
+    assert read(content, extension, schema=f"k,v:{kind}")[1:] == ([("k", v) for v in values], [])
 
 
 PIECES = ['"', '""', ",", "\n", "\r\n", "\r", "1", "é", "x,2\n", '"a\nb",3\n', '5" disk,4\n']
