@@ -38,7 +38,7 @@ def build(
     )
     # No limit, so that every reject is counted.
     gate = Gate(sys.maxsize, None)
-    reading, resolution = read_parts(matched.parts, matched.context, [matched.findings], gate)
+    reading, resolution, _ = read_parts(matched.parts, matched.context, [matched.findings], gate)
     settings = AsSingleton(resolution), request, table
     _ = (
         (reading.counts, reading.batches | "Inspect" >> beam.Map(inspect, *settings))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from click.testing import CliRunner
@@ -17,9 +17,11 @@ from beamload.transforms.reading.splits import grouped, matched_files, parts_of
 from beamload.transforms.rejects import Reject
 from beamload.transforms.request import Request, normalized, read_options
 from beamload.transforms.schema.columns import arrow_schema
+from beamload.transforms.stores.checksums import Term
 from beamload.transforms.tally import Tally
+from beamload.transforms.warehouses.base import StagedFile
 from beamload.transforms.writing import publishing
-from beamload.transforms.writing.fitting import fit, misfits
+from beamload.transforms.writing.fitting import fit
 from beamload.transforms.writing.intake import Intake
 from beamload.transforms.writing.planning import plan_load
 from beamload.transforms.writing.receipt import Receipt
@@ -52,10 +54,9 @@ def read(sources, **options):
     groups = grouped(files, lambda file: file.size, options.split_size)
     resolution, items, total = _read(groups, plain_context(options), findings)
     total.check(math.inf)
-    batches = [item for item in items if not isinstance(item, Reject)]
-    table = pa.Table.from_batches(batches, arrow_schema(resolution.columns))
+    table = pa.Table.from_batches(only(pa.RecordBatch, items), arrow_schema(resolution.columns))
     table.validate(full=True)
-    rejects = sorted((item for item in items if isinstance(item, Reject)), key=lambda r: r.order)
+    rejects = sorted(only(Reject, items), key=lambda r: r.order)
     return Read(resolution.columns, table, rejects, "\n".join(total.note_lines()))
 
 
@@ -84,26 +85,43 @@ def load_steps(sources, to, table="t", *, before_publishing=lambda: None, **opti
     warehouse, limit = request.warehouse, request.reading.max_bad_records
     run, receipt = Run.new(warehouse.options.load_id, warehouse.options.staging), Receipt()
     survey = Survey(request, run.load_id, run.staging, receipt)
-    if candidates := list(survey.candidates()):
-        receipt.absorb(choose(candidates, request, receipt.reading))
-    context = table_context(request, survey.table, transformed=False)
-    groups = grouped(receipt.sources, lambda file: file.size, request.reading.split_size)
+    chosen = choose(list(survey.candidates()), request, receipt)
+    context = replace(table_context(request, survey.table, transformed=False), checksums=True)
+    groups = grouped((s.file for s in chosen), lambda file: file.size, request.reading.split_size)
     _, items, tally = _read(groups, context, Findings())
-    intake, rejects = Intake(warehouse, run, limit, trusted=True), []
-    for item in items:
-        rejects += [item] if isinstance(item, Reject) else intake.add(item)
+    intake, rejects = Intake(warehouse, run, limit, trusted=True), only(Reject, items)
+    for batch in only(pa.RecordBatch, items):
+        rejects += intake.add(batch)
+    staging, staged = intake.finish()
     receipt.absorb(tally)
-    receipt.absorb(intake.finish())
-    draft = plan_load(receipt, warehouse, run, limit)
-    refits = [x for work in misfits(draft, warehouse) for x in fit(*work, warehouse, run, limit)]
-    rejects += (item for item in refits if isinstance(item, Reject))
-    fitted = [item for item in refits if not isinstance(item, Reject)]
-    draft = publishing.gate(draft, fitted, warehouse, limit)
+    receipt.absorb(staging)
+    writing = Writing(warehouse, run, limit, receipt, staged, chosen + only(Term, items), rejects)
     before_publishing()
-    shares = publishing.shares(draft, warehouse.slots)
-    prepared = [publishing.prepare(*share, warehouse) for _, share in shares]
-    draft = publishing.publish(draft, rejects, prepared, warehouse, run, warehouse.options.rejects)
-    return publishing.finish(draft, warehouse, run).raised()
+    return writing.publish().raised()
+
+
+class Writing:
+    """A writer's steps after the staging, up to the gate."""
+
+    def __init__(self, warehouse, run, limit, receipt, staged, sources=(), rejects=()):
+        self.warehouse, self.run, self.sources = warehouse, run, sources
+        draft = plan_load(receipt, sources, warehouse, run, limit)
+        fitted = [item for file in staged for item in fit(file, draft, warehouse, run, limit)]
+        self.files, self.rejects = only(StagedFile, fitted), [*rejects, *only(Reject, fitted)]
+        self.draft = publishing.gate(draft, only(Tally, fitted), warehouse, limit)
+
+    def publish(self):
+        warehouse, run, draft, shares = self.warehouse, self.run, self.draft, {}
+        for slot, file in publishing.shares(draft, self.files, warehouse.slots):
+            shares.setdefault(slot, []).append(file)
+        prepared = [publishing.prepare(share, draft, warehouse) for share in shares.values()]
+        named = self.files, self.sources, self.rejects, prepared
+        draft = publishing.publish(draft, *named, warehouse, run, warehouse.options.rejects)
+        return publishing.finish(draft, warehouse, run)
+
+
+def only(kind, items):
+    return [item for item in items if isinstance(item, kind)]
 
 
 COLLECTED = []

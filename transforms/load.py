@@ -1,6 +1,7 @@
 """The whole load: choose files by the ledger, read, transform, write."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -64,12 +65,14 @@ def load(begin: PBegin, request: Request, transform: Any, run: Run) -> PCollecti
     chosen = (
         surveyed.files
         | "SpreadFiles" >> beam.Reshuffle()
-        | "Choose" >> beam.FlatMap(_choose, request).with_outputs(*tags[1:], main="parts")
+        | "Choose"
+        >> beam.FlatMap(_choose, request).with_outputs(*tags[1:], "sources", main="parts")
     )
     findings = surveyed.findings, chosen.findings
-    reading, _ = read_parts(chosen.parts, surveyed.context, findings, Gate.of(request.reading))
-    batches = batches_of(reading | transform if transform else reading)
-    return write(batches, request.warehouse, run, (surveyed.receipts, chosen.receipts))
+    read = read_parts(chosen.parts, surveyed.context, findings, Gate.of(request.reading))
+    batches = batches_of(read.reading | transform if transform else read.reading)
+    sources = (chosen.sources, read.checksums) | "AllSources" >> beam.Flatten()
+    return write(batches, request.warehouse, run, (surveyed.receipts, chosen.receipts), sources)
 
 
 def _survey(_: bytes, request: Request, run: Run, transformed: bool) -> Iterator[Any]:
@@ -79,14 +82,16 @@ def _survey(_: bytes, request: Request, run: Run, transformed: bool) -> Iterator
         context = table_context(request, survey.table, transformed=transformed)
         groups = grouped(survey.candidates(), lambda c: c.file.size, request.reading.split_size)
         yield from ((group, split_size, receipt.reading) for group, split_size in groups)
-    yield TaggedOutput("context", context)
+    yield TaggedOutput("context", replace(context, checksums=True))
     yield from _outcome(receipt)
 
 
 def _choose(work: tuple[list[Candidate], int, str], request: Request) -> Iterator[Any]:
     candidates, split_size, reading = work
-    receipt = choose(candidates, request, reading)
-    yield from parts_of(receipt.sources, split_size)
+    receipt = Receipt(reading=reading)
+    sources = choose(candidates, request, receipt)
+    yield from parts_of([source.file for source in sources], split_size)
+    yield from (TaggedOutput("sources", source) for source in sources)
     yield from _outcome(receipt)
 
 

@@ -1,7 +1,7 @@
 """The readers."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
@@ -18,6 +18,7 @@ from beamload.transforms.reading.splits import grouped, matched_files, parts_of
 from beamload.transforms.rejects import Reject
 from beamload.transforms.request import Sources, normalized, read_options
 from beamload.transforms.schema.columns import arrow_schema
+from beamload.transforms.stores.checksums import Term
 from beamload.transforms.tally import Tally
 from beamload.transforms.wiring import (
     Gate,
@@ -29,6 +30,7 @@ from beamload.transforms.wiring import (
     guard,
     in_one_window,
     mark,
+    tagged,
     typed,
 )
 
@@ -61,7 +63,7 @@ class ReadFiles(Step):
             )
         )
         gate = Gate.of(self.reading)
-        reading, _ = read_parts(matched.parts, matched.context, [matched.findings], gate)
+        reading = read_parts(matched.parts, matched.context, [matched.findings], gate).reading
         guard(Origin(gate, reading.rejects, reading.counts), self.reading)
         return reading
 
@@ -82,10 +84,17 @@ class ReadParquet(ReadFiles):
     format = "parquet"
 
 
+class PartsRead(NamedTuple):
+    reading: Reading
+    resolution: PCollection
+    checksums: PCollection
+    """Of `Term`, if the context asks for them."""
+
+
 def read_parts(
     parts: PCollection, context: PCollection, findings: Sequence[PCollection], gate: Gate
-) -> tuple[Reading, PCollection]:
-    """Scans, proves the ranges, settles the schema, and reads. Also gives the `Resolution`."""
+) -> PartsRead:
+    """Scans, proves the ranges, settles the schema, and reads."""
     known = AsSingleton(context)
     scanned = (
         parts
@@ -110,12 +119,13 @@ def read_parts(
         | "SpreadSplits" >> beam.Reshuffle()
         | "Read"
         >> beam.ParDo(_Read(gate), AsSingleton(resolved.resolution)).with_outputs(
-            "rejects", "counts", main="batches"
+            "rejects", "counts", "checksums", main="batches"
         )
     )
     counts = (resolved.counts, read.counts) | "AllCounts" >> beam.Flatten()
     batches = mark(typed(read.batches), Origin(gate, read.rejects, counts))
-    return Reading(batches, read.rejects, resolved.schema, counts), resolved.resolution
+    reading = Reading(batches, read.rejects, resolved.schema, counts)
+    return PartsRead(reading, resolved.resolution, read.checksums)
 
 
 def match(
@@ -165,7 +175,7 @@ class _Read(beam.DoFn):
     def process(self, split: Split, resolution: Resolution) -> Iterator[Any]:
         tally = Tally()
         for item in read_split(split, resolution, tally, self._gate.max_bad_records):
-            yield TaggedOutput("rejects", item) if isinstance(item, Reject) else item
+            yield tagged(item, rejects=Reject, checksums=Term)
         for name in ("emitted", "rejected"):
             Metrics.counter("beamload", f"rows_{name}").inc(tally.counts[name])
         yield TaggedOutput("counts", tally)

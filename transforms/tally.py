@@ -87,11 +87,15 @@ class Tally:
         ]:
             if counts[taken] != sum(counts[name] for name in given):
                 parts = " + ".join(f"{counts[name]} {name}" for name in given)
-                raise LoadError(
-                    f"The counts do not add up ({counts[taken]} {taken}, but {parts}), so nothing "
-                    "was loaded. This is a fault in beamload or the runner; please report it."
-                )
+                raise miscount_error(f"{counts[taken]} {taken}, but {parts}")
 
     def _keep(self, rejects: list[Reject]) -> None:
         if rejects:
             self.examples = sorted(self.examples + rejects, key=lambda r: r.order)[:_EXAMPLES]
+
+
+def miscount_error(counts: str) -> LoadError:
+    return LoadError(
+        f"The counts do not add up ({counts}), so nothing was loaded. This is a fault in beamload "
+        "or the runner; please report it."
+    )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.pvalue import AsIter, PCollection
+from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 
 import beamload.transforms.coders  # noqa: F401
 from beamload.transforms.errors import UsageError
@@ -131,6 +131,12 @@ def in_one_window(collection: PCollection) -> PCollection:
     if collection.windowing.is_default():
         return collection
     return collection | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
+
+
+def tagged(item: Any, **kinds: type) -> Any:
+    """For the output that is named for its type, else for the main one."""
+    tags = (TaggedOutput(tag, item) for tag, kind in kinds.items() if isinstance(item, kind))
+    return next(tags, item)
 
 
 def typed(batches: PCollection) -> PCollection:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
-from apache_beam.pvalue import AsIter, AsList, PCollection, TaggedOutput
+from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
 from beamload.transforms.errors import UsageError
@@ -14,6 +14,7 @@ from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.rejects import Reject
 from beamload.transforms.report import LoadReport
 from beamload.transforms.request import Location
+from beamload.transforms.tally import Tally
 from beamload.transforms.warehouses import Warehouse, warehouse_class
 from beamload.transforms.warehouses.folder import Folder
 from beamload.transforms.wiring import (
@@ -24,11 +25,12 @@ from beamload.transforms.wiring import (
     is_ours,
     mark,
     origins_above,
+    tagged,
 )
 from beamload.transforms.writing import publishing
-from beamload.transforms.writing.fitting import fit, misfits
+from beamload.transforms.writing.fitting import fit
 from beamload.transforms.writing.intake import Intake
-from beamload.transforms.writing.planning import plan_load
+from beamload.transforms.writing.planning import Draft, plan_load
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
 
@@ -91,9 +93,16 @@ def raised(reports: PCollection) -> PCollection:
 
 
 def write(
-    batches: PCollection, warehouse: Warehouse, run: Run, receipts: Sequence[PCollection] = ()
+    batches: PCollection,
+    warehouse: Warehouse,
+    run: Run,
+    receipts: Sequence[PCollection] = (),
+    sources: PCollection | None = None,
 ) -> PCollection:
-    """Gives one report, which may be of a failure. It answers for all rejects upstream."""
+    """Gives one report, which may be of a failure. It answers for all rejects upstream.
+
+    The names of files go one by one, so that no element grows with their number.
+    """
     origins, options = origins_above(batches), warehouse.options
     gates = [origin.gate for origin in origins]
     limit = max([options.max_bad_records, *(gate.max_bad_records for gate in gates)])
@@ -103,35 +112,41 @@ def write(
 
     stage = _Stage(warehouse, run, limit, trusted=is_ours(batches))
     staged = in_one_window(batches) | "Stage" >> beam.ParDo(stage).with_outputs(
-        "rejects", main="receipts"
+        "rejects", "files", main="receipts"
     )
+    listed = () if sources is None else AsIter(sources)
     draft = (
         (staged.receipts, *receipts, *(origin.counts for origin in origins))
         | "AllReceipts" >> beam.Flatten()
         | "MergeReceipts" >> beam.CombineGlobally(Merge(Receipt))
-        | "Plan" >> beam.Map(plan_load, warehouse, run, limit)
+        | "Plan" >> beam.Map(plan_load, listed, warehouse, run, limit)
     )
     fitted = (
-        draft
-        | "Misfits" >> beam.FlatMap(misfits, warehouse)
-        | "SpreadMisfits" >> beam.Reshuffle()
-        | "Fit" >> beam.FlatMap(_fit, warehouse, run, limit).with_outputs("rejects", main="files")
+        staged.files
+        | "SpreadStaged" >> beam.Reshuffle()
+        | "Fit"
+        >> beam.FlatMap(_fit, AsSingleton(draft), warehouse, run, limit).with_outputs(
+            "rejects", "counts", main="files"
+        )
     )
-    checked = draft | "Gate" >> beam.Map(publishing.gate, AsIter(fitted.files), warehouse, limit)
+    files = AsIter(fitted.files)
+    checked = draft | "Gate" >> beam.Map(publishing.gate, AsIter(fitted.counts), warehouse, limit)
     prepared: Any = ()
     if warehouse.slots:
         prepared = AsList(
             checked
-            | "Shares" >> beam.FlatMap(publishing.shares, warehouse.slots)
+            | "Shares" >> beam.FlatMap(publishing.shares, files, warehouse.slots)
             | "BySlot" >> beam.GroupByKey()
-            | "Prepare" >> beam.FlatMap(_prepare, warehouse)
+            | "Prepare" >> beam.Map(_prepare, AsSingleton(checked), warehouse)
         )
     rejects = (staged.rejects, fitted.rejects, *(origin.rejects for origin in origins))
     everything = AsIter(rejects | "AllRejects" >> beam.Flatten())
     return (
         checked
         | "Publish"
-        >> beam.Map(publishing.publish, everything, prepared, warehouse, run, rejects_uri)
+        >> beam.Map(
+            publishing.publish, files, listed, everything, prepared, warehouse, run, rejects_uri
+        )
         # So that a retry of the clean-up never publishes again from files that it has removed.
         | "Settle" >> beam.Reshuffle()
         | "CleanUp" >> beam.Map(publishing.finish, warehouse, run)
@@ -150,15 +165,15 @@ class _Stage(beam.DoFn):
             yield TaggedOutput("rejects", reject)
 
     def finish_bundle(self) -> Iterator[Any]:
-        yield GlobalWindows.windowed_value(self._intake.finish())
+        receipt, files = self._intake.finish()
+        yield GlobalWindows.windowed_value(receipt)
+        yield from (TaggedOutput("files", GlobalWindows.windowed_value(file)) for file in files)
 
 
-def _fit(work: Any, warehouse: Warehouse, run: Run, limit: int) -> Iterator[Any]:
-    file, columns = work
-    for item in fit(file, columns, warehouse, run, limit):
-        yield TaggedOutput("rejects", item) if isinstance(item, Reject) else item
+def _fit(staged: Any, draft: Draft, warehouse: Warehouse, run: Run, limit: int) -> Iterator[Any]:
+    for item in fit(staged, draft, warehouse, run, limit):
+        yield tagged(item, rejects=Reject, counts=Tally)
 
 
-def _prepare(shares: tuple[int, Iterable[Any]], warehouse: Warehouse) -> Iterator[Any]:
-    for plan, files in shares[1]:
-        yield publishing.prepare(plan, files, warehouse)
+def _prepare(share: tuple[int, Iterable[Any]], draft: Draft, warehouse: Warehouse) -> Any:
+    return publishing.prepare(share[1], draft, warehouse)

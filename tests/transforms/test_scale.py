@@ -4,30 +4,37 @@ import gzip
 import io
 import os
 import pickle
+import resource
 import threading
 import time
 from collections import Counter
+from itertools import islice
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
+from apache_beam.coders import coders
 from apache_beam.runners.portability.fn_api_runner import execution
 
 from beamload.transforms import stores
+from beamload.transforms.reading import splits
 from beamload.transforms.reading.choosing import Survey, choose
-from beamload.transforms.reading.splits import grouped, parts_of
 from beamload.transforms.request import Request
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.stores import StoredFile
+from beamload.transforms.stores.local import LocalStore
 from beamload.transforms.warehouses.base import StagedFile
+from beamload.transforms.warehouses.duckdb import DuckDB
+from beamload.transforms.writing import publishing
 from beamload.transforms.writing.planning import plan_load
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
 from tests.samples import avro, parquet
 from tests.support import load, load_steps, write
 
-FILES = int(os.environ.get("BEAMLOAD_TEST_FILES", 5000))
+FILES = int(os.environ.get("BEAMLOAD_TEST_FILES", 15_000))
 
 
 def table(rows):
@@ -64,6 +71,51 @@ def test_bytes_fetched_for_a_large_file(extension, gcs, proxy, tmp_path):
     assert ratio <= (1.05 if extension == "parquet" else 2.1)
 
 
+def checksums(database):
+    (loaded,) = Request.of("t", database, "t").warehouse.history()
+    return [file.checksum for file in loaded.files]
+
+
+def crc32c(data):
+    return f"crc32c:{google_crc32c.value(data):08x}"
+
+
+@pytest.mark.parametrize("extension", WRITERS)
+def test_a_checksum_that_the_store_lacks_costs_no_further_pass(extension, tmp_path, monkeypatch):
+    data, fetched, read = WRITERS[extension](table(150_000)), [], LocalStore.read
+
+    def counting(store, file, start, end):
+        fetched.append(end - start)
+        return read(store, file, start, end)
+
+    monkeypatch.setattr(LocalStore, "read", counting)
+    load_steps(write(tmp_path / f"t.{extension}", data), tmp_path / "w.duckdb")
+    print(f"\n{extension} on disk: {sum(fetched) / len(data):.3f} × in {len(fetched)} reads")
+    assert sum(fetched) / len(data) <= (1.05 if extension == "parquet" else 2.1)
+    assert checksums(tmp_path / "w.duckdb") == [crc32c(data)]
+
+
+@pytest.mark.parametrize("split_size", [2, 97, 1500, 1 << 20])
+def test_the_checksum_is_the_same_for_every_split_size(split_size, tmp_path):
+    rows = table(12)
+    files = {f"a.{extension}": writer(rows) for extension, writer in WRITERS.items()} | {
+        "b.avro": avro({"id": "long"}, rows.to_pylist(), sync_interval=3),
+        "b.csv": b'\xef\xbb\xbf# note\r\nid,text\r\n1,"a\r\nb"\r\n\r\n2,c',
+        "b.json": b'[{"id": 1},\n {"id": 2}]\n',
+        "b.jsonl": '{"id": 1}\n{"id": 2}'.encode("utf-16"),
+        "b.parquet": parquet(rows, row_group_size=2, write_page_index=True),
+        "c.avro": avro({"id": "long"}, []),
+        "c.csv": b"id,text\n",
+        "c.jsonl": b'\xef\xbb\xbf{"id": 1}\n{"id": 2}',
+        "c.parquet": parquet(rows.slice(0, 0)),
+        "d.csv": b"",
+    }
+    for name, data in files.items():
+        write(tmp_path / "in" / name, data)
+    load_steps(tmp_path / "in", tmp_path / "w.duckdb", split_size=split_size)
+    assert checksums(tmp_path / "w.duckdb") == [crc32c(files[name]) for name in sorted(files)]
+
+
 @pytest.mark.parametrize("extension", WRITERS)
 def test_a_small_file_takes_two_requests(extension, gcs, proxy, tmp_path):
     for number in range(20):
@@ -71,6 +123,15 @@ def test_a_small_file_takes_two_requests(extension, gcs, proxy, tmp_path):
     counter = proxy(gcs)
     assert load_steps(gcs.uri("*"), tmp_path / "w.duckdb").files_loaded == 20
     assert len(counter.requests) == 1 + 2 * 20
+
+
+def test_a_file_that_was_read_in_ranges_is_skipped_once_touched(tmp_path):
+    data = csv(table(20))
+    source, database = write(tmp_path / "t.csv", data), tmp_path / "w.duckdb"
+    assert load(source, database, split_size=900).rows_loaded == 20
+    assert checksums(database) == [crc32c(data)]
+    os.utime(source, (1, 1))
+    assert load(source, database, split_size=900).files_skipped == 1
 
 
 def test_requests_for_small_files_overlap(gcs, proxy, tmp_path):
@@ -105,7 +166,39 @@ def test_no_rows_pass_between_stages(tmp_path, monkeypatch):
     assert 0 < passed[30_000] < 1.1 * passed[10]
 
 
-class Listing:
+def test_no_element_grows_with_the_number_of_files(tmp_path, monkeypatch):
+    largest, encode = Counter(), pickle.dumps
+
+    def measuring(value, *settings):
+        encoded = encode(value, *settings)
+        largest[files] = max(largest[files], len(encoded))
+        return encoded
+
+    # Beam pickles every element of ours that passes between stages.
+    monkeypatch.setattr(coders.pickle, "dumps", measuring)
+    monkeypatch.setattr(splits, "_MOST_FILES", 2)
+    for files in (10, 200):
+        for number in range(files):
+            write(tmp_path / f"{files:03}" / f"{number:03}.csv", f"id\n{number}\n")
+        assert load(tmp_path / f"{files:03}", tmp_path / f"{files:03}.duckdb").rows_loaded == files
+    print(f"\nThe largest element's bytes, by files: {dict(largest)}")
+    assert 0 < largest[200] < 1.05 * largest[10]
+
+
+@pytest.mark.parametrize("size", [10**8, 10**13])
+def test_100_tb_make_a_modest_number_of_splits(size):
+    files = (StoredFile(f"/{number}.csv", size, "1") for number in range(10**14 // size))
+    sizes = [
+        sum(part.end - part.start for part in parts)
+        for group, split_size in splits.grouped(files, lambda file: file.size, None)
+        for parts in splits.parts_of(group, split_size)
+    ]
+    assert sum(sizes) == 10**14
+    assert 10_000 < len(sizes) < 80_000
+    assert max(sizes) <= 10**10
+
+
+class Listing(LocalStore):
     """A bucket of files of 100 MB, which can be listed and not read."""
 
     def list(self, prefix):
@@ -113,41 +206,57 @@ class Listing:
             uri = f"{prefix}day={number // 1000:04}/part-{number:07}.csv"
             yield StoredFile(uri, 100_000_000, str(17 * 10**14 + number), f"crc32c:{number:08x}")
 
-    def stat(self, uri):
-        return None
 
-    def checksum(self, file, like):
-        return file.checksum
+class Replayed:
+    """A side input: it can be read again, and takes none of the worker's memory."""
+
+    def __init__(self, path, items):
+        self._path, self.count = path, 0
+        with path.open("wb") as stream:
+            for item in items:
+                pickle.dump(item, stream)
+                self.count += 1
+
+    def __iter__(self):
+        with self._path.open("rb") as stream:
+            yield from (pickle.load(stream) for _ in range(self.count))
 
 
-def test_a_plan_for_many_files(tmp_path, monkeypatch):
-    """The real planning steps, with one staged file made up for each range."""
+def test_a_load_of_many_files(tmp_path, monkeypatch):
+    """The real steps that see every name, and a real ledger. The staged files are made up."""
     request = Request.of("gs://bucket/orders/", tmp_path / "w.duckdb", "t")
-    monkeypatch.setattr(stores, "_shared", lambda store, access: Listing())
-    run, receipt, columns = (
-        Run.new(None, "gs://bucket/staging"),
-        Receipt(),
-        (Column("id", "INT64"),),
+    warehouse, columns, publish = request.warehouse, (Column("id", "INT64"),), DuckDB.publish
+    monkeypatch.setattr(stores, "_shared", lambda store, access: Listing(access))
+    monkeypatch.setattr(DuckDB, "publish", lambda self, plan, *_: publish(self, plan, [], []))
+    run, receipt, clock = Run.new(None, "gs://bucket/staging"), Receipt(), [time.process_time()]
+
+    def done(step):
+        clock.append(time.process_time())
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
+        print(f"\n{step}: {clock[-1] - clock[-2]:.0f} s of CPU, {peak} MB at most so far", end="")
+
+    def chosen(receipt):
+        candidates = Survey(
+            request, Run.new(None, None).load_id, str(tmp_path), receipt
+        ).candidates()
+        for group, _ in splits.grouped(candidates, lambda c: c.file.size, None):
+            yield from choose(group, request, receipt)
+
+    sources = Replayed(tmp_path / "sources", chosen(receipt))
+    done(f"Listing and choosing {sources.count:,} files")
+    # A staged file holds 512 MiB, or the end of a split.
+    made_up = (
+        StagedFile(run.new_file(), 1, 10**8, (s.file.uri, 0)) for s in islice(sources, 0, None, 4)
     )
+    files = Replayed(tmp_path / "staged", made_up)
     receipt.note_schema(columns)
-    started, sizes = time.process_time(), []
-    candidates = Survey(request, run.load_id, str(tmp_path), receipt).candidates()
-    for group, split_size in grouped(candidates, lambda c: c.file.size, request.reading.split_size):
-        chosen = choose(group, request, receipt.reading)
-        for (part,) in parts_of(chosen.sources, split_size):
-            sizes.append(part.end - part.start)
-            order = part.file.uri, part.start
-            chosen.files.append(StagedFile(run.new_file(), 1, 15_000_000, columns, order))
-        receipt.absorb(chosen)
-    receipt.tally.counts["writer received"] = len(sizes)
-    spread = time.process_time()
-    draft = plan_load(receipt, request.warehouse, run, 0)
-    planned, size = time.process_time(), len(pickle.dumps(draft))
-    print(
-        f"\n{len(sizes):,} ranges in {spread - started:.0f} s of CPU; "
-        f"a plan of {size / 1e6:.0f} MB in {planned - spread:.0f} s"
-    )
-    assert sum(sizes) == 100_000_000 * FILES
-    assert max(sizes) <= request.reading.split_size
-    assert len(draft.plan.load.files) == FILES
-    assert size < 500 * FILES
+    receipt.tally.counts.update({"writer received": files.count, "staged": files.count})
+    clock.append(time.process_time())
+    draft = publishing.gate(plan_load(receipt, sources, warehouse, run, 0), (), warehouse, 0)
+    done("Planning")
+    draft = publishing.publish(draft, files, sources, (), (), warehouse, run, None)
+    done(f"Publishing {files.count:,} staged files and the ledger")
+    assert draft.landed.load.rows_loaded == files.count
+    assert list(chosen(again := Receipt())) == []
+    done("Skipping them all in the next run")
+    assert again.tally.counts["files skipped"] == FILES

@@ -99,6 +99,8 @@ class Context:
     widen: Widen | None = None
     table_yields: bool = False
     """The table's types hold only where every value fits them."""
+    checksums: bool = False
+    """A file for which its store has no checksum gets one as it is read."""
 
 
 class Format(ABC):

@@ -1,5 +1,6 @@
 """Parquet. A range of bytes has the row groups that start in it."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ class Parquet(Format):
                     for batch in file.batches(file.reader, names):
                         note_null_items(profiles[file.schema], batch.to_struct_array())
             rows += sum(file.metadata.row_group(group).num_rows for group in file.groups)
-            scan.first, scan.next = source.part.start, source.part.end
+            scan.first, scan.next = file.span
         for schema, profile in profiles.items():
             scan.profiles.setdefault(tuple(schema.names), Profile(profile.first)).merge(profile)
         scan.records = scan.lines = rows
@@ -76,11 +77,15 @@ class _File:
             self.int96 = [coarse.name for coarse, fine in pairs if coarse.type != fine.type]
             self.schema = pa.schema(c.with_type(_zoned(c.type, f.type)) for c, f in pairs)
         self.groups = list(range(metadata.num_row_groups))
+        self.span: tuple[int, ...] = 0, part.file.size
+        """Where its first group starts, and the one after its last."""
         if not part.is_whole:
             # Where the groups would start if they lay end to end, as writers put them.
             sizes = [_stored_size(metadata.row_group(group)) for group in self.groups]
             starts = [min(n, part.file.size - 1) for n in accumulate(sizes, initial=0)]
             self.groups = [n for n in self.groups if part.start <= starts[n] < part.end]
+            starts = [0, *starts[1:-1], part.file.size]
+            self.span = tuple(starts[bisect_left(starts, n)] for n in (part.start, part.end))
 
     def open(self, int96_unit: str) -> pq.ParquetFile:
         return pq.ParquetFile(

@@ -73,8 +73,11 @@ class ReadOptions(RejectOptions, Access):
     source_columns: bool = Field(
         default=False, description="Add _source_file and _source_line to every row."
     )
-    split_size: int = Field(
-        default=64 << 20, gt=0, description="The most bytes of input in one piece of work."
+    split_size: int | None = Field(
+        default=None,
+        gt=0,
+        description="The most bytes of input in one piece of work. "
+        "By default 64 MiB, and more in a load of over 670 GB.",
     )
     if_no_files: Literal["fail", "skip"] = Field(
         default="fail", description="What to do if a source matches no file."

@@ -20,6 +20,7 @@ from beamload.transforms.warehouses.base import Table
 from beamload.transforms.warehouses.ledger import WITH_SOURCE, counted
 from beamload.transforms.writing.planning import check_table
 from beamload.transforms.writing.receipt import Receipt
+from beamload.transforms.writing.sources import Source
 
 _AT_ONCE = 16
 _READING = (
@@ -71,7 +72,7 @@ class Survey:
             if not request.ledger.force:
                 receipt.seen = history[-1].sequence if history else 0
             for load in counted(history, self.table):
-                self.known |= {f.uri: Candidate(f, f, load.reading or "") for f in load.files}
+                self.known.update((f.uri, Candidate(f, f, load.reading or "")) for f in load.files)
 
     def candidates(self) -> Iterator[Candidate]:
         """All files but those that are plainly as they were."""
@@ -92,36 +93,40 @@ class Survey:
 
 
 def choose(
-    candidates: Sequence[Candidate], request: Request, reading: str | None, *, may_read: bool = True
-) -> Receipt:
-    """Takes the checksums, which may mean reading the files. `sources` are those to load."""
-    receipt = Receipt(reading=reading)
+    candidates: Sequence[Candidate], request: Request, receipt: Receipt, *, may_read: bool = True
+) -> list[Source]:
+    """The files to load. One that may only have been touched is read, if its store cannot tell."""
+
+    compares = may_read and not request.ledger.force
 
     def with_checksum(candidate: Candidate) -> Candidate:
-        file, like = candidate.file, candidate.known.checksum if candidate.known else None
-        if may_read:
-            file = file._replace(
-                checksum=stores.store_for(file.uri, request.reading).checksum(file, like)
-            )
+        file, known = candidate.file, candidate.known
+        if compares and known and known.checksum and known.size == file.size:
+            store = stores.store_for(file.uri, request.reading)
+            file = file._replace(checksum=store.checksum(file, known.checksum))
         return candidate._replace(file=file)
 
-    with receipt.tally.catching(), ThreadPoolExecutor(_AT_ONCE) as pool:
-        each = map if len(candidates) == 1 or stores.is_local(candidates[0].file.uri) else pool.map
+    sources, tally = [], receipt.tally
+    with tally.catching(), ThreadPoolExecutor(_AT_ONCE) as pool:
+        some_known = any(candidate.known for candidate in candidates)
+        each = pool.map if some_known and not stores.is_local(candidates[0].file.uri) else map
         for candidate in each(with_checksum, candidates):
             file, known = candidate.file, candidate.known
             same = known and (known.size, known.checksum) == (file.size, file.checksum)
             if same and file.checksum and not request.ledger.force:
                 _skip(candidate, receipt)
                 continue
+            replaces = known is not None and request.ledger.if_changed == "replace"
             if known:
                 _check_changed(candidate, request)
-                if request.ledger.if_changed == "replace":
-                    receipt.replaced_files.append(file.uri)
-                    receipt.tally.note("its earlier rows were replaced.", file.uri)
-                else:
-                    receipt.tally.note("was loaded before, and those rows stay.", file.uri)
-            receipt.sources.append(file)
-    return receipt
+            if replaces:
+                tally.counts["files replaced"] += 1
+                tally.note("its earlier rows were replaced.", file.uri)
+            elif known:
+                tally.note("was loaded before, and those rows stay.", file.uri)
+            tally.counts["files chosen"] += 1
+            sources.append(Source(file, replaces))
+    return sources
 
 
 def _skip(candidate: Candidate, receipt: Receipt) -> None:

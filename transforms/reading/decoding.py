@@ -2,31 +2,40 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 
+from beamload.transforms import stores
 from beamload.transforms.errors import LoadError
-from beamload.transforms.formats.base import Decoded, Skipped
+from beamload.transforms.formats.base import Decoded, Input, Skipped
 from beamload.transforms.origins import Origins, with_origins
 from beamload.transforms.reading.inputs import opened
 from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.reading.scanning import Split, Stretch
 from beamload.transforms.rejects import Reject, set_aside
 from beamload.transforms.schema.columns import arrow_schema
+from beamload.transforms.stores.checksums import RangeChecksum, Term
 from beamload.transforms.tally import Tally
 
 
 def read_split(
     split: Split, resolution: Resolution, tally: Tally, most_rejects: float
-) -> Iterator[pa.RecordBatch | Reject]:
+) -> Iterator[pa.RecordBatch | Reject | Term]:
     """Stops early once the load is sure to fail. A split with no rows gives one empty batch."""
     if resolution.tally.failures or not split:
         return
     schema, first = arrow_schema(resolution.columns), split[0].parts[0]
-    order = first.file.uri, first.start
+    context, order = resolution.context, (first.file.uri, first.start)
     with tally.catching():
         for stretch in split:
-            for batch, origins, rejects in _read(stretch, resolution, schema, tally):
+            checksums = {
+                part: RangeChecksum(part.file, part.start, part.end)
+                for part in stretch.parts
+                if context.checksums and not part.file.checksum
+            }
+            inputs = opened(stretch.parts, context.options, "read", checksums)
+            for batch, origins, rejects in _read(stretch, inputs, resolution, schema, tally):
                 rejects = [replace(reject, unit=stretch.format.unit) for reject in rejects]
                 tally.reject(rejects)
                 tally.counts["emitted"] += len(origins)
@@ -37,15 +46,21 @@ def read_split(
                 yield from rejects
                 if len(origins):
                     yield with_origins(batch, origins, order)
+            for part, checksum in checksums.items():
+                store = stores.store_for(part.file.uri, context.options)
+                yield checksum.finish(partial(store.read, part.file))
         if schema and not tally.counts["emitted"]:
             yield pa.RecordBatch.from_pylist([], schema)
 
 
 def _read(
-    stretch: Stretch, resolution: Resolution, schema: pa.Schema, tally: Tally
+    stretch: Stretch,
+    inputs: Iterator[Input],
+    resolution: Resolution,
+    schema: pa.Schema,
+    tally: Tally,
 ) -> Iterator[tuple[pa.RecordBatch, Origins, list[Reject]]]:
     context = resolution.context
-    inputs = opened(stretch.parts, context.options, "read")
     for piece in stretch.format.read(inputs, resolution.rules, context, regular=stretch.regular):
         if isinstance(piece, Skipped):
             tally.counts["blank"] += piece.blank

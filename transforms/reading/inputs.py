@@ -1,7 +1,7 @@
 """Opens the files of a split, fetching small remote ones side by side."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -11,15 +11,24 @@ from beamload.transforms.formats.base import BLOCK_SIZE, Input, Part
 from beamload.transforms.formats.text import HEAD_SIZE
 from beamload.transforms.options.access import Access
 from beamload.transforms.stores.base import RangedReader
+from beamload.transforms.stores.checksums import RangeChecksum
 
 _AT_ONCE = 16
 # With a little more, the questions asked of a file's start are one request.
 _HEAD = HEAD_SIZE + 16
 
 
-def opened(parts: Sequence[Part], access: Access, step: progress.Step) -> Iterator[Input]:
+def opened(
+    parts: Sequence[Part],
+    access: Access,
+    step: progress.Step,
+    checksums: Mapping[Part, RangeChecksum] | None = None,
+) -> Iterator[Input]:
+    """`checksums` are shown every byte that is fetched for their parts."""
+
     def open_part(part: Part) -> Input:
-        stream: Any = RangedReader(part.file.size, _Fetcher(part, access, step))
+        fetcher = _Fetcher(part, access, step, checksums.get(part) if checksums else None)
+        stream: Any = RangedReader(part.file.size, fetcher)
         return Input(part, stream)
 
     if len(parts) == 1 or stores.is_local(parts[0].file.uri):
@@ -38,9 +47,11 @@ def opened(parts: Sequence[Part], access: Access, step: progress.Step) -> Iterat
 class _Fetcher:
     """Keeps the start of a file, or all of a small one."""
 
-    def __init__(self, part: Part, access: Access, step: progress.Step) -> None:
+    def __init__(
+        self, part: Part, access: Access, step: progress.Step, checksum: RangeChecksum | None
+    ) -> None:
         self._file, self._step, self._head = part.file, step, b""
-        self._store = stores.store_for(part.file.uri, access)
+        self._store, self._checksum = stores.store_for(part.file.uri, access), checksum
         # Of these formats the scan mostly needs just the schema.
         glance = step == "scanned" and extension(part.file.uri) in ("parquet", "avro")
         if part.is_whole and 0 < part.file.size <= (2 * _HEAD if glance else BLOCK_SIZE):
@@ -54,4 +65,7 @@ class _Fetcher:
 
     def _fetch(self, start: int, end: int) -> bytes:
         progress.advance(self._step, end - start)
-        return self._store.read(self._file, start, end)
+        data = self._store.read(self._file, start, end)
+        if self._checksum:
+            self._checksum.take(start, data)
+        return data

@@ -33,18 +33,17 @@ def push_down(request: Request, run: Run) -> LoadReport:
         survey = Survey(request, run.load_id, run.staging, receipt)
         if survey.landed:
             receipt.tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
-        if candidates := list(survey.candidates()):
-            receipt.absorb(choose(candidates, request, receipt.reading, may_read=False))
-        if receipt.sources and not receipt.tally.failures:
+        sources = choose(list(survey.candidates()), request, receipt, may_read=False)
+        if sources and not receipt.tally.failures:
             load = Load(
                 run.load_id,
                 warehouse.options.if_exists,
-                files=tuple(receipt.sources),
+                files=tuple(source.file for source in sources),
                 reading=receipt.reading,
                 fresh=survey.table is None or warehouse.replaces_table,
             )
             landed = warehouse.push_down(load, request.reading, receipt.seen)
-            report.take(landed, len(receipt.sources))
+            report.take(landed, len(sources))
             report.rows_rejected = landed.load.rows_rejected
             report.rows_read = report.rows_loaded + report.rows_rejected
             report.notes.append("Not exact: the warehouse parsed the files by its own rules.")

@@ -113,8 +113,11 @@ class Scanner:
                 if not position:
                     findings.take_files(kind, [part])
                 findings.take_scan(scan)
-                yield (_stretch(kind, [_whole_unless_splittable(kind, part)], scan),)
                 position, line = scan.next if kind.splittable else None, line + scan.lines
+                # The proven ranges lie end to end, and cover the file.
+                size = part.file.size
+                end = size if position is None else min(position, size)
+                yield (_stretch(kind, [replace(part, end=end)], scan),)
 
     def _scan(self, kind: Format, source: Input) -> Scan:
         part = _whole_unless_splittable(kind, source.part)

@@ -16,7 +16,8 @@ Item = TypeVar("Item")
 
 _MOST_FILES = 500
 _SMALLEST_SPLIT = 8 << 20
-_FEWEST_SPLITS = 16
+_USUAL_SPLIT = 64 << 20
+_FEWEST_SPLITS, _MANY_SPLITS = 16, 10_000
 
 
 def matched_files(
@@ -42,19 +43,20 @@ def matched_files(
 
 
 def grouped(
-    items: Iterable[Item], size_of: Callable[[Item], int], split_size: int
+    items: Iterable[Item], size_of: Callable[[Item], int], split_size: int | None
 ) -> Iterator[tuple[list[Item], int]]:
     """Small files together and large ones alone, each group with the split size to use.
 
-    Splits start small and grow with the input, so that a modest load uses every core too.
+    Splits start small, so that a modest load uses every core too. They grow with the input, so
+    that their number grows only with its logarithm.
     """
     group: list[Item] = []
-    held = total = 0
-    limit = split_size
+    held = total = limit = 0
     for item in items:
         size = size_of(item)
         total += size
-        limit = min(split_size, max(_SMALLEST_SPLIT, -(-total // _FEWEST_SPLITS)))
+        most = split_size or max(_USUAL_SPLIT, total // _MANY_SPLITS)
+        limit = min(most, max(_SMALLEST_SPLIT, -(-total // _FEWEST_SPLITS)))
         if group and (held + size > limit or len(group) >= _MOST_FILES):
             yield group, limit
             group, held = [], 0

@@ -12,7 +12,7 @@ from google_crc32c import Checksum
 from beamload.transforms.errors import LoadError
 from beamload.transforms.options.access import Access
 
-_CHECKSUM_BLOCK = 8 << 20
+CHECKSUM_BLOCK = 8 << 20
 
 
 class StoredFile(NamedTuple):
@@ -63,8 +63,8 @@ class Store(ABC):
         """Removes files; one that is already gone is no error."""
 
     def blocks(self, file: StoredFile) -> Iterator[bytes]:
-        for start in range(0, file.size, _CHECKSUM_BLOCK):
-            yield self.read(file, start, min(start + _CHECKSUM_BLOCK, file.size))
+        for start in range(0, file.size, CHECKSUM_BLOCK):
+            yield self.read(file, start, min(start + CHECKSUM_BLOCK, file.size))
 
     def checksum(self, file: StoredFile, like: str | None = None) -> str:
         """By the algorithm of the checksum that it is to be compared with, if any."""

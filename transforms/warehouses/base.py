@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -24,14 +24,12 @@ class Table:
     """Where the warehouse knows it: loads from before then went into a table since dropped."""
 
 
-@dataclass(frozen=True)
-class StagedFile:
+class StagedFile(NamedTuple):
     """A Parquet file in any store. JSON and GEOGRAPHY columns are plain strings in it."""
 
     uri: str
     rows: int
     size: int
-    columns: Schema
     order: Order = ("", 0)
     """The source of its first row, by which files are put back in the input's order."""
 
@@ -41,7 +39,10 @@ class Plan:
     """One load, with every check passed that can be made outside the warehouse."""
 
     load: Load
-    """For the ledger. `load.action` says what to do; `rows_loaded` is the sum of staged rows."""
+    """For the ledger. `load.action` says what to do; `rows_loaded` is the sum of staged rows.
+
+    Only `publish` gets `load.files` and `replaced_files`.
+    """
     existing: Table | None
     """The table as it was when the plan was made."""
     table_columns: Schema

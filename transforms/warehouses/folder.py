@@ -16,7 +16,7 @@ from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse
-from beamload.transforms.warehouses.ledger import Load, admit, ledger_rows, loads_from
+from beamload.transforms.warehouses.ledger import Load, admit, ledger_rows, load_cells, loads_from
 
 
 class Folder(Warehouse):
@@ -56,7 +56,8 @@ class Folder(Warehouse):
                     pq.write_table(arrow_schema(plan.columns).empty_table(), stream)
             load = admit(replace(plan.load, fresh=self.replaces_table), history, None)
             schema = [column.as_json() for column in plan.table_columns]
-            manifest = {"files": names, "schema": schema, "ledger": ledger_rows("", load)}
+            rows = list(ledger_rows(load_cells("", load), load.files))
+            manifest = {"files": names, "schema": schema, "ledger": rows}
             uri = f"{self.destination}_manifests/{load.sequence:06}-{plan.run}.json"
             stores.write_bytes(uri, json.dumps(manifest, default=str).encode(), self.options)
             manifests = self._manifests()

@@ -1,19 +1,26 @@
 """The ledger: which files went into which table. Every warehouse stores these same rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from beamload.transforms.errors import LoadError
-from beamload.transforms.schema.columns import Column
+from beamload.transforms.schema.columns import Column, Schema, arrow_schema
 from beamload.transforms.stores import StoredFile
 
 if TYPE_CHECKING:
     from beamload.transforms.warehouses.base import Table
 
+Row = dict[str, Any]
+
 LEDGER_TABLE = "_beamload_loads"
 FORMAT_VERSION = 1
+BATCH_ROWS = 10_000
+"""A ledger may have millions of rows, so they are read and written so many at a time."""
 WITH_SOURCE = "+source"
 """Ends `Load.reading` if the rows have source columns."""
 LEDGER_COLUMNS = (
@@ -57,30 +64,47 @@ class Load:
     job_id: str | None = None
 
 
-def ledger_rows(table: str, load: Load) -> list[dict[str, Any]]:
-    """A row for each file of the load, or one with no file if it had none."""
-    shared = {"format_version": FORMAT_VERSION, "table_name": table}
-    shared |= {name: getattr(load, name) for name in _LOAD_FIELDS}
-    files: Sequence[Iterable[Any]] = load.files or [[None] * len(_FILE_FIELDS)]
-    return [shared | dict(zip(_FILE_FIELDS, file, strict=True)) for file in files]
+def load_cells(table: str, load: Load) -> Row:
+    """What all the rows of a load have in common."""
+    cells = {name: getattr(load, name) for name in _LOAD_FIELDS}
+    return {"format_version": FORMAT_VERSION, "table_name": table} | cells
 
 
-def loads_from(rows: Iterable[Mapping[str, Any]]) -> list[Load]:
+def ledger_rows(shared: Row, files: Collection[StoredFile]) -> Iterator[Row]:
+    """A row for each file of a load, or one with no file if it had none."""
+    cells: Iterable[Iterable[Any]] = files or [[None] * len(_FILE_FIELDS)]
+    return (shared | dict(zip(_FILE_FIELDS, file, strict=True)) for file in cells)
+
+
+def ledger_batches(
+    shared: Row, files: Collection[StoredFile], columns: Schema
+) -> Iterator[pa.RecordBatch]:
+    rows = ledger_rows(shared, files)
+    while some := list(islice(rows, BATCH_ROWS)):
+        yield pa.RecordBatch.from_pylist(some, arrow_schema(columns))
+
+
+def file_of(row: Row) -> StoredFile | None:
+    """Refuses a format from the future."""
+    if row["format_version"] > FORMAT_VERSION:
+        raise LoadError(
+            f"{LEDGER_TABLE} has format version {row['format_version']}, and this beamload "
+            f"reads up to {FORMAT_VERSION}. Upgrade beamload."
+        )
+    return None if row["file_uri"] is None else StoredFile(*(row[name] for name in _FILE_FIELDS))
+
+
+def loads_from(rows: Iterable[Row]) -> list[Load]:
     """One table's loads, oldest first. A row that stands twice counts once."""
     loads: dict[int, Load] = {}
     files: dict[int, dict[str, StoredFile]] = {}
     for row in rows:
-        if row["format_version"] > FORMAT_VERSION:
-            raise LoadError(
-                f"{LEDGER_TABLE} has format version {row['format_version']}, and this beamload "
-                f"reads up to {FORMAT_VERSION}. Upgrade beamload."
-            )
-        sequence = row["sequence"]
+        file, sequence = file_of(row), row["sequence"]
         if sequence not in loads:
             loads[sequence] = Load(**{name: row[name] for name in _LOAD_FIELDS})
             files[sequence] = {}
-        if row["file_uri"] is not None:
-            files[sequence][row["file_uri"]] = StoredFile(*(row[name] for name in _FILE_FIELDS))
+        if file:
+            files[sequence][file.uri] = file
     return [replace(loads[n], files=tuple(files[n].values())) for n in sorted(loads)]
 
 
@@ -100,14 +124,12 @@ def admit(load: Load, history: Sequence[Load], seen: int | None) -> Load:
     `seen` is the last sequence number that the load knew of when it chose its files, or None if
     it did not choose by the ledger.
     """
-    ours = {file.uri for file in load.files}
-    for other in history:
-        if seen is not None and other.sequence > seen:
-            shared = sorted(ours.intersection(file.uri for file in other.files))
-            if shared:
-                raise LoadError(
-                    f"Another run (load {other.load_id}) loaded {shared[0]} while this one was "
-                    "reading it, so this one changed nothing. Run it again to load what is left."
-                )
+    for other in (other for other in history if seen is not None and other.sequence > seen):
+        theirs = {file.uri for file in other.files}
+        if shared := min((file.uri for file in load.files if file.uri in theirs), default=None):
+            raise LoadError(
+                f"Another run (load {other.load_id}) loaded {shared} while this one was "
+                "reading it, so this one changed nothing. Run it again to load what is left."
+            )
     sequence = history[-1].sequence + 1 if history else 1
     return replace(load, sequence=sequence, loaded_at=datetime.now(UTC))

@@ -1,7 +1,6 @@
 """Makes staged files fit the table. Only those that differ are written again."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,52 +12,50 @@ from beamload.transforms.schema.binding import Rule, rules_for
 from beamload.transforms.schema.casting import cast_columns
 from beamload.transforms.schema.columns import Schema, arrow_schema
 from beamload.transforms.schema.parsing import Problems, problems_where
+from beamload.transforms.tally import Tally
 from beamload.transforms.warehouses.base import StagedFile, Warehouse
 from beamload.transforms.writing.planning import Draft
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
-from beamload.transforms.writing.staging import Stager, null_keys
-
-
-class Fitted(NamedTuple):
-    uri: str
-    receipt: Receipt
-    """With the files that take its place."""
-
-
-def misfits(draft: Draft, warehouse: Warehouse) -> Iterator[tuple[StagedFile, Schema]]:
-    if draft.plan:
-        columns = draft.plan.columns
-        picky = any(map(warehouse.is_picky, columns))
-        differing = {schema for schema in draft.receipt.schemas if picky or schema != columns}
-        yield from ((file, columns) for file in draft.receipt.files if file.columns in differing)
+from beamload.transforms.writing.staging import Staged, Stager, null_keys
 
 
 def fit(
-    file: StagedFile, columns: Schema, warehouse: Warehouse, run: Run, most_rejects: int
-) -> Iterator[Reject | Fitted]:
-    receipt = Receipt()
+    staged: Staged, draft: Draft, warehouse: Warehouse, run: Run, most_rejects: int
+) -> Iterator[StagedFile | Reject | Tally]:
+    """The file, or else those that take its place, their rejects and the change in the counts."""
+    if draft.plan is None:
+        return
+    columns, receipt = draft.plan.columns, Receipt()
     with receipt.tally.catching():
-        stored = stores.require(file.uri, warehouse.options)
-        parquet = pq.ParquetFile(stores.open_file(stored, warehouse.options))
-        if file.columns == columns and not _any_refused(parquet, columns, warehouse):
+        if staged.columns == columns and not _any_refused(staged, columns, warehouse):
+            yield staged.file
             return
-        lines = (parquet.metadata.metadata or {}).get(ORIGINS_KEY, b"").splitlines()
-        origins = Origins.concat([*map(Origins.decode, lines)] or [Origins.unknown(file.rows)])
-        rules = rules_for(file.columns, columns, truncate=warehouse.options.truncate_nanoseconds)
-        stager, start = Stager(warehouse, run, receipt), 0
-        for batch in _batches(parquet, None):
-            where, start = origins[start : start + len(batch)], start + len(batch)
-            fitted, problems = fitted_batch(batch, rules, warehouse)
-            fitted, where, rejects = set_aside(fitted, where, problems, rows_as_json(batch))
+        receipt.tally.counts["staged"] -= staged.file.rows
+        stager = Stager(warehouse, run, receipt)
+        for batch, origins, rejects in _refitted(staged, columns, warehouse):
             receipt.tally.reject(rejects, "writer rejected")
             if receipt.tally.rejected > most_rejects:
                 receipt.tally.counts["abandoned"] += 1
                 break
             yield from rejects
-            stager.add(fitted, columns, where, file.order)
+            stager.add(batch, columns, origins, staged.file.order)
         stager.close()
-    yield Fitted(file.uri, receipt)
+        yield from (new.file for new in stager.files)
+    yield receipt.tally
+
+
+def _refitted(
+    staged: Staged, columns: Schema, warehouse: Warehouse
+) -> Iterator[tuple[pa.RecordBatch, Origins, list[Reject]]]:
+    parquet, start = _opened(staged, warehouse), 0
+    lines = (parquet.metadata.metadata or {}).get(ORIGINS_KEY, b"").splitlines()
+    origins = Origins.concat([*map(Origins.decode, lines)] or [Origins.unknown(staged.file.rows)])
+    rules = rules_for(staged.columns, columns, truncate=warehouse.options.truncate_nanoseconds)
+    for batch in _batches(parquet, None):
+        where, start = origins[start : start + len(batch)], start + len(batch)
+        fitted, problems = fitted_batch(batch, rules, warehouse)
+        yield set_aside(fitted, where, problems, rows_as_json(batch))
 
 
 def fitted_batch(
@@ -72,9 +69,10 @@ def fitted_batch(
     return fitted, _refused(fitted, columns, warehouse) | keyless | problems
 
 
-def _any_refused(parquet: pq.ParquetFile, columns: Schema, warehouse: Warehouse) -> bool:
-    picky = tuple(filter(warehouse.is_picky, columns))
-    batches = _batches(parquet, [column.name for column in picky])
+def _any_refused(staged: Staged, columns: Schema, warehouse: Warehouse) -> bool:
+    if not (picky := tuple(filter(warehouse.is_picky, columns))):
+        return False
+    batches = _batches(_opened(staged, warehouse), [column.name for column in picky])
     return any(_refused(batch, picky, warehouse) for batch in batches)
 
 
@@ -84,6 +82,11 @@ def _refused(batch: pa.RecordBatch, columns: Schema, warehouse: Warehouse) -> Pr
         for mask, reason in warehouse.refusals(column, batch[column.name]):
             problems = problems_where(mask, batch[column.name], column, reason) | problems
     return problems
+
+
+def _opened(staged: Staged, warehouse: Warehouse) -> pq.ParquetFile:
+    stored = stores.require(staged.file.uri, warehouse.options)
+    return pq.ParquetFile(stores.open_file(stored, warehouse.options))
 
 
 def _batches(parquet: pq.ParquetFile, names: list[str] | None) -> Iterator[pa.RecordBatch]:

@@ -12,7 +12,7 @@ from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.warehouses.base import Warehouse
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
-from beamload.transforms.writing.staging import Stager, null_keys
+from beamload.transforms.writing.staging import Staged, Stager, null_keys
 
 
 class Intake:
@@ -32,10 +32,10 @@ class Intake:
                 rejects += self._stage(batch)
         return rejects if tally.rejected <= self._most_rejects else []
 
-    def finish(self) -> Receipt:
+    def finish(self) -> tuple[Receipt, list[Staged]]:
         with self._receipt.tally.catching():
             self._stager.close()
-        return self._receipt
+        return self._receipt, self._stager.files
 
     def _stage(self, batch: pa.RecordBatch) -> list[Reject]:
         tally, order = self._receipt.tally, order_of(batch)

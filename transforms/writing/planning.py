@@ -1,7 +1,5 @@
 """What publishing is to do, once everything is staged."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from beamload.transforms.errors import LoadError, excerpt
@@ -12,6 +10,7 @@ from beamload.transforms.warehouses.base import Landed, Plan, Table, Warehouse, 
 from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
+from beamload.transforms.writing.sources import Sources, gathered, note_copies
 
 
 @dataclass
@@ -26,7 +25,9 @@ class Draft:
     landed: Landed | None = None
 
 
-def plan_load(receipt: Receipt, warehouse: Warehouse, run: Run, max_bad_records: int) -> Draft:
+def plan_load(
+    receipt: Receipt, sources: Sources, warehouse: Warehouse, run: Run, max_bad_records: int
+) -> Draft:
     draft = Draft(Receipt())
     draft.receipt.absorb(receipt)
     receipt, tally = draft.receipt, draft.receipt.tally
@@ -38,17 +39,17 @@ def plan_load(receipt: Receipt, warehouse: Warehouse, run: Run, max_bad_records:
         if any(load.load_id == run.load_id for load in history):
             tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
             return draft
-        check_counts(receipt, max_bad_records)
-        if receipt.reading and not receipt.sources:
+        tally.check(max_bad_records)
+        if receipt.reading and not tally.counts["files chosen"]:
             return draft
         warehouse.check(run.staging)
         check_table(warehouse, existing)
-        schemas = sorted(receipt.schemas.values(), key=_first_staged(receipt))
+        schemas = receipt.schemas_in_order()
         incoming = unify(schemas) if schemas else draft.schema
         if not incoming and not tally.rejected:
             tally.note("The input has no columns, so no table was made.")
             return draft
-        _note_copies(receipt, counted(history, existing))
+        note_copies(gathered(sources)[0], counted(history, existing), tally)
         _plan(draft, warehouse, run, existing, incoming)
     return draft
 
@@ -61,11 +62,6 @@ def check_table(warehouse: Warehouse, table: Table | None) -> None:
         )
     if table and not table.empty and warehouse.options.if_exists == "fail":
         raise not_empty_error(warehouse.name)
-
-
-def check_counts(receipt: Receipt, max_bad_records: int) -> None:
-    receipt.tally.counts["staged"] = sum(file.rows for file in receipt.files)
-    receipt.tally.check(max_bad_records)
 
 
 def table_columns(warehouse: Warehouse, existing: Table | None, incoming: Schema) -> Schema:
@@ -96,21 +92,18 @@ def _plan(
                 "Mend --key or --order-by."
             )
     with_source = find(incoming, SOURCE_FILE) is not None
-    if receipt.replaced_files and receipt.files and not with_source:
+    counts = receipt.tally.counts
+    if counts["files replaced"] and counts["staged"] and not with_source:
         raise LoadError(f"--if-changed replace needs {SOURCE_FILE} in the rows. Keep that column.")
     columns = table_columns(warehouse, existing, incoming)
     load = Load(
         run.load_id,
         options.if_exists,
-        files=tuple(sorted(receipt.sources)),
         reading=receipt.reading and receipt.reading + WITH_SOURCE * with_source,
         fresh=existing is None or warehouse.replaces_table,
     )
     staged = tuple(filter(None, (find(columns, column.name) for column in incoming)))
-    draft.plan = Plan(
-        load, existing, columns, staged, run.token, run.staging, receipt.seen,
-        tuple(sorted(receipt.replaced_files)),
-    )  # fmt: skip
+    draft.plan = Plan(load, existing, columns, staged, run.token, run.staging, receipt.seen)
     notes = changes(existing.columns, columns) if existing else []
     schema = []
     for column in columns:
@@ -123,20 +116,3 @@ def _plan(
             column = replace(given, name=column.name)
         schema.append(column)
     draft.schema, draft.changes = tuple(schema), tuple(notes)
-
-
-def _first_staged(receipt: Receipt) -> Callable[[Schema], tuple[bool, object, str]]:
-    """Orders schemas, and so columns, the same way on every run."""
-    firsts = {
-        f.columns: f.order for f in sorted(receipt.files, key=lambda f: f.order, reverse=True)
-    }
-    return lambda schema: (schema not in firsts, firsts.get(schema, ()), repr(schema))
-
-
-def _note_copies(receipt: Receipt, history: Sequence[Load]) -> None:
-    files = {file.uri: file for load in history for file in load.files}
-    files |= {file.uri: file for file in receipt.sources}
-    copies = Counter((file.size, file.checksum) for file in files.values())
-    for file in receipt.sources:
-        if file.size and file.checksum and copies[file.size, file.checksum] > 1:
-            receipt.tally.note("has the same bytes as another file in the table.", file.uri)

@@ -3,37 +3,32 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 from beamload.transforms.errors import BeamloadError, LoadError
 from beamload.transforms.rejects import Reject
 from beamload.transforms.report import LoadReport
-from beamload.transforms.tally import Tally
-from beamload.transforms.warehouses.base import Plan, StagedFile, Warehouse
-from beamload.transforms.writing.fitting import Fitted
-from beamload.transforms.writing.planning import Draft, check_counts
+from beamload.transforms.tally import Tally, miscount_error
+from beamload.transforms.warehouses.base import StagedFile, Warehouse
+from beamload.transforms.writing.planning import Draft
 from beamload.transforms.writing.reject_sinks import save_to_file, save_to_table
 from beamload.transforms.writing.run import Run
-
-Share = tuple[int, tuple[Plan, list[StagedFile]]]
+from beamload.transforms.writing.sources import Sources, gathered
 
 
 def gate(
-    draft: Draft, fitted: Iterable[Fitted], warehouse: Warehouse, max_bad_records: int
+    draft: Draft, refits: Iterable[Tally], warehouse: Warehouse, max_bad_records: int
 ) -> Draft:
-    """Takes in the refitted files, and drops the plan unless every check passes."""
+    """Takes in the counts of the refitted files, and drops the plan unless every check passes."""
     plan, draft = draft.plan, _own(draft)
     receipt, draft.plan = draft.receipt, None
     if plan is None:
         return draft
-    refitted = {}
-    for uri, other in fitted:
-        refitted[uri] = other.files
-        receipt.tally.absorb(other.tally)
-    files = (new for file in receipt.files for new in refitted.get(file.uri, [file]))
-    receipt.files = sorted(files, key=lambda file: file.order)
+    for refit in refits:
+        receipt.tally.absorb(refit)
     with receipt.tally.catching():
-        check_counts(receipt, max_bad_records)
+        receipt.tally.check(max_bad_records)
         rows, options = receipt.tally.counts["staged"], warehouse.options
         filled = plan.existing and not plan.existing.empty
         if options.if_exists == "replace" and filled and not rows and not options.allow_empty:
@@ -46,27 +41,32 @@ def gate(
     return draft
 
 
-def shares(draft: Draft, slots: int) -> Iterator[Share]:
-    for slot in range(slots):
-        if draft.plan and (files := draft.receipt.files[slot::slots]):
-            yield slot, (draft.plan, files)
+def shares(
+    draft: Draft, files: Iterable[StagedFile], slots: int
+) -> Iterator[tuple[int, StagedFile]]:
+    """Deals the files out."""
+    return zip(cycle(range(slots)), files if draft.plan else ())
 
 
-def prepare(plan: Plan, files: list[StagedFile], warehouse: Warehouse) -> tuple[Any, Tally]:
+def prepare(files: Iterable[StagedFile], draft: Draft, warehouse: Warehouse) -> tuple[Any, Tally]:
+    assert draft.plan
     tally = Tally()
     with tally.catching():
-        return warehouse.prepare(plan, files), tally
+        return warehouse.prepare(draft.plan, _in_order(files)), tally
     return None, tally
 
 
 def publish(
     draft: Draft,
+    files: Iterable[StagedFile],
+    sources: Sources,
     rejects: Iterable[Reject],
     prepared: Sequence[tuple[Any, Tally]],
     warehouse: Warehouse,
     run: Run,
     rejects_uri: str | None,
 ) -> Draft:
+    """Names every file, so that the rows and the ledger change together."""
     draft = _own(draft)
     plan, tally = draft.plan, draft.receipt.tally
     for _, other in prepared:
@@ -74,6 +74,9 @@ def publish(
     if plan is None or tally.failures:
         return draft
     with tally.catching():
+        files = _in_order(files)
+        if (rows := sum(file.rows for file in files)) != plan.load.rows_loaded:
+            raise miscount_error(f"{plan.load.rows_loaded} staged, but {rows} in the files")
         if tally.rejected:
             # First, so that no crash leaves rows loaded and their rejects unrecorded.
             if rejects_uri := rejects_uri or warehouse.rejects_folder:
@@ -82,7 +85,10 @@ def publish(
                 place = save_to_table(rejects, warehouse.rejects_table(), run)
             tally.note(f"The rejected records are in {place}.")
         results = [result for result, _ in prepared]
-        draft.landed = warehouse.publish(plan, draft.receipt.files, results)
+        loaded, replaced = gathered(sources)
+        named = replace(plan, load=replace(plan.load, files=loaded), replaced_files=replaced)
+        landed = warehouse.publish(named, files, results)
+        draft.landed = replace(landed, load=replace(landed.load, files=()))
     return draft
 
 
@@ -121,6 +127,11 @@ def _report(draft: Draft, warehouse: Warehouse, run: Run) -> LoadReport:
         report.take(landed, counts["files"])
         report.notes += (f"Rejected {reject}" for reject in tally.examples)
     return report
+
+
+def _in_order(files: Iterable[StagedFile]) -> list[StagedFile]:
+    """The input's order, and the same on every try."""
+    return sorted(files, key=lambda file: (file.order, file.uri))
 
 
 def _own(draft: Draft) -> Draft:

@@ -1,22 +1,20 @@
-"""What the steps before publishing hand on: names and counts, never rows."""
+"""What the steps before publishing add up. It does not grow with the number of rows or files."""
 
 from dataclasses import dataclass, field, replace
 
+from beamload.transforms.origins import Order
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.stores import StoredFile
 from beamload.transforms.tally import Tally
-from beamload.transforms.warehouses.base import StagedFile
 
 
 @dataclass
 class Receipt:
     tally: Tally = field(default_factory=Tally)
-    files: list[StagedFile] = field(default_factory=list)
     schemas: dict[Schema, Schema] = field(default_factory=dict)
     """Each schema that was staged, and the same with what its rows showed."""
+    firsts: dict[Schema, Order] = field(default_factory=dict)
+    """Where in the input each schema first had rows."""
     # Of a load that goes by the ledger:
-    sources: list[StoredFile] = field(default_factory=list)
-    replaced_files: list[str] = field(default_factory=list)
     seen: int | None = None
     reading: str | None = None
 
@@ -26,17 +24,24 @@ class Receipt:
         self.tally.absorb(other.tally)
         for schema in other.schemas.values():
             self.note_schema(schema)
-        # Files share one copy of their columns, which keeps a million of them small.
-        shared = {schema: schema for schema in self.schemas}
-        self.files += (replace(f, columns=shared.get(f.columns, f.columns)) for f in other.files)
-        self.sources += other.sources
-        self.replaced_files += other.replaced_files
+        for schema, order in other.firsts.items():
+            self.note_place(schema, order)
         self.seen = other.seen if self.seen is None else self.seen
         self.reading = self.reading or other.reading
         return None
 
     def note_schema(self, schema: Schema) -> None:
         self.schemas[schema] = tuple(map(_both, self.schemas.get(schema, schema), schema))
+
+    def note_place(self, schema: Schema, order: Order) -> None:
+        self.firsts[schema] = min(order, self.firsts.get(schema, order))
+
+    def schemas_in_order(self) -> list[Schema]:
+        """The same way on every run, and so the columns too."""
+        firsts = self.firsts
+        return sorted(
+            self.schemas.values(), key=lambda s: (s not in firsts, firsts.get(s, ()), repr(s))
+        )
 
 
 def _both(one: Column, other: Column) -> Column:

@@ -12,8 +12,9 @@ from beamload.transforms.errors import LoadError
 from beamload.transforms.options.access import Access
 from beamload.transforms.origins import Origins
 from beamload.transforms.rejects import REJECT_COLUMNS, Reject, rejects_batch
-from beamload.transforms.warehouses.base import Warehouse
-from beamload.transforms.writing.fitting import Fitted, fit, misfits
+from beamload.transforms.tally import Tally
+from beamload.transforms.warehouses.base import StagedFile, Warehouse
+from beamload.transforms.writing.fitting import fit
 from beamload.transforms.writing.planning import plan_load
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
@@ -33,20 +34,18 @@ def save_to_table(rejects: Iterable[Reject], table: Warehouse, run: Run) -> str:
         stager.add(batch, REJECT_COLUMNS, Origins.unknown(len(some)), ("", 0))
     stager.close()
     own = replace(run, load_id=f"{run.load_id[:100]}_{content:x}")
-    draft = plan_load(receipt, table, own, 0)
-    files = {file.uri: [file] for file in draft.receipt.files}
-    for file, columns in misfits(draft, table):
-        for fitted in fit(file, columns, table, run, 0):
-            if isinstance(fitted, Fitted):
-                files[fitted.uri] = fitted.receipt.files
-                draft.receipt.tally.absorb(fitted.receipt.tally)
+    draft, staged = plan_load(receipt, (), table, own, 0), []
+    for item in (item for file in stager.files for item in fit(file, draft, table, run, 0)):
+        if isinstance(item, StagedFile):
+            staged.append(item)
+        elif isinstance(item, Tally):
+            draft.receipt.tally.absorb(item)
     if problem := draft.receipt.tally.failure or next(iter(draft.receipt.tally.examples), None):
         raise LoadError(
             f"The rejects cannot be kept in {table.name}, so nothing was loaded. Name a folder "
             f"for them with --rejects.\n  {problem}"
         )
     if draft.plan:
-        staged = [file for group in files.values() for file in group]
         load = replace(draft.plan.load, rows_loaded=sum(file.rows for file in staged))
         plan = replace(draft.plan, load=load, run=f"{run.token}_r")
         try:

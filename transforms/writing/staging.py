@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,15 +26,27 @@ _PAGE_SIZE = 128 << 10
 _SAMPLE = 1000
 
 
+class Staged(NamedTuple):
+    file: StagedFile
+    columns: Schema
+
+
 class Stager:
-    """Writes files, and lists them in `receipt` once they are whole."""
+    """Writes files. Once they are whole, it lists them in `files` and counts them in `receipt`."""
 
     def __init__(self, warehouse: Warehouse, run: Run, receipt: Receipt) -> None:
         self._warehouse, self._run, self._receipt = warehouse, run, receipt
+        self.files: list[Staged] = []
         self._columns: Schema = ()
         self._order: Order = ("", 0)
-        self._held_size = 0
         self._begin()
+
+    def _begin(self) -> None:
+        self._open = ExitStack()
+        self._writer: pq.ParquetWriter | None = None
+        self._held: list[pa.RecordBatch] = []
+        self._origins: list[bytes] = []
+        self._rows = self._held_size = self._file_size = 0
 
     def add(self, batch: pa.RecordBatch, columns: Schema, origins: Origins, order: Order) -> None:
         """The batch must have exactly these columns' Arrow types."""
@@ -61,17 +74,11 @@ class Stager:
                 self._writer.add_key_value_metadata({ORIGINS_KEY: b"\n".join(self._origins)})
             self._writer.close()
             size = self._stream.tell()
-        file = StagedFile(self._uri, self._rows, size, self._columns, self._order)
-        self._receipt.files.append(file)
+        file = StagedFile(self._uri, self._rows, size, self._order)
+        self.files.append(Staged(file, self._columns))
+        self._receipt.tally.counts["staged"] += file.rows
+        self._receipt.note_place(self._columns, file.order)
         self._begin()
-
-    def _begin(self) -> None:
-        self._open = ExitStack()
-        self._writer: pq.ParquetWriter | None = None
-        self._held: list[pa.RecordBatch] = []
-        self._origins: list[bytes] = []
-        self._rows: int = 0
-        self._file_size: int = 0
 
     def _write_held(self) -> None:
         if not self._held:

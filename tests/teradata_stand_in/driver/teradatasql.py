@@ -94,8 +94,8 @@ class TeradataCursor:
                     struct.pack(">q", value)
         self.rowcount, self._rows = self.connection._ask(sql, rows)
 
-    def fetchall(self):
-        return self._rows
+    def fetchone(self):
+        return self._rows.pop(0) if self._rows else None
 
 
 connect = TeradataConnection

@@ -7,18 +7,19 @@ writes the outcome. Whoever finds an intent with no outcome asks the job, so a c
 
 import tempfile
 import uuid
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beamload.transforms.errors import LoadError
 from beamload.transforms.schema.columns import Column, arrow_schema
+from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.bigquery import tables
 from beamload.transforms.warehouses.bigquery.fields import new_fields
 from beamload.transforms.warehouses.bigquery.names import JobName, TableName, digest
@@ -39,12 +40,17 @@ from beamload.transforms.warehouses.ledger import (
     LEDGER_COLUMNS,
     LEDGER_TABLE,
     Load,
+    Row,
     admit,
+    file_of,
+    ledger_batches,
     ledger_rows,
+    load_cells,
     loads_from,
 )
 
-Row = dict[str, Any]
+Entry = dict[str, Any]
+"""The rows of one attempt in one state: the cells that they share, and their `files`."""
 Step = Callable[[Load, Sequence[Load]], tuple[Load, Work]]
 """From a load and the table's history: the load as it will be recorded, and the job to run."""
 
@@ -104,11 +110,11 @@ class Ledger:
                 raise
             job, outcome = self._take(standing.next_turn, numbered, work, key)
             if outcome and not job.error_result:
-                return loads_from(outcome)[0]
+                return _loads([outcome])[0]
             if outcome and ((failures := failures + 1) == JOB_TRIES or not may_repeat(job)):
                 succeeded(job, action)
 
-    def _take(self, turn: int, load: Load, work: Work, key: Resource) -> tuple[Job, list[Row]]:
+    def _take(self, turn: int, load: Load, work: Work, key: Resource) -> tuple[Job, Entry | None]:
         """The turn's job, and its outcome if that job was ours."""
         # A ledger that is made anew counts from 1 again, so its jobs need other ids.
         era = self._created(key)["creationTime"]
@@ -116,9 +122,9 @@ class Ledger:
         attempt = uuid.uuid4().hex
         ours = {"state": INTENT, "turn": turn, "attempt": attempt, "job_id": str(name)}
         ours["loaded_at"] = datetime.now(UTC)
-        intent = [row | ours for row in ledger_rows(self._table.name, load)]
+        intent = load_cells(self._table.name, load) | ours | {"files": load.files}
         self._append(intent)
-        self._yield_to_other_projects(intent[0])
+        self._yield_to_other_projects(intent)
         labels = {"labels": {_ATTEMPT_LABEL: attempt, "beamload_load": _label(load.load_id)}}
         work = replace(work, configuration=overlaid(work.configuration, labels))
         self._service.submit(name, work, f"load {self._table}")
@@ -126,25 +132,29 @@ class Ledger:
             job = self._service.wait(name)
         except LoadError as error:
             raise LoadError(f"{error} The job may still land; a rerun will find out.") from error
-        return job, self._settle(job, intent) if _attempt(job) == attempt else []
+        return job, self._settle(job, intent) if _attempt(job) == attempt else None
 
     def _standing(self) -> _Standing:
         """Waits for a job that is running, and writes down the outcomes that nobody has."""
-        rows = self._rows()
-        loads_from(rows[-1:])  # Refuses a format from the future before acting on it.
-        jobs = {name: self._finished(name, row) for name, row in _open(rows).items()}
-        if any(job and _attempt(job) not in {r["attempt"] for r in rows} for job in jobs.values()):
+        entries = self._entries()
+        jobs = {name: self._finished(name, entry) for name, entry in _open(entries).items()}
+        attempts = {entry["attempt"] for entry in entries}
+        if any(job and _attempt(job) not in attempts for job in jobs.values()):
             # That job's intent was written after the rows were read.
-            rows = self._rows()
-        for name, row in _open(rows).items():
+            entries = self._entries()
+        intents = {entry["attempt"]: entry for entry in entries if entry["state"] == INTENT}
+        for name, entry in _open(entries).items():
             if job := jobs.get(name):
-                intent = [r for r in rows if r["state"] == INTENT and r["attempt"] == _attempt(job)]
-                rows += self._settle(job, intent) if intent else self._record([_bare(row, FAILED)])
-        turns = (row["turn"] for row in rows if row["state"] in (LANDED, FAILED))
-        loads = loads_from(row for row in rows if row["state"] == LANDED)
+                intent = intents.get(_attempt(job))
+                outcome = (
+                    self._settle(job, intent) if intent else self._record(_bare(entry, FAILED))
+                )
+                entries.append(outcome)
+        turns = (entry["turn"] for entry in entries if entry["state"] in (LANDED, FAILED))
+        loads = _loads(entry for entry in entries if entry["state"] == LANDED)
         return _Standing(loads, max(turns, default=0) + 1)
 
-    def _finished(self, job_id: str, intent: Row) -> Job | None:
+    def _finished(self, job_id: str, intent: Entry) -> Job | None:
         name = JobName.parse(job_id)
         if job := self._service.job(name):
             return job if job.state == "DONE" else self._service.wait(name)
@@ -159,32 +169,32 @@ class Ledger:
                 )
         return None
 
-    def _settle(self, job: Job, intent: list[Row]) -> list[Row]:
+    def _settle(self, job: Job, intent: Entry) -> Entry:
         if job.error_result:
-            return self._record([_bare(intent[0], FAILED)])
+            return self._record(_bare(intent, FAILED))
         outcome = {"state": LANDED, "loaded_at": job.ended}
         if job.job_type == "load":
-            rejected = max(bad_records(job), intent[0]["rows_rejected"])
+            rejected = max(bad_records(job), intent["rows_rejected"])
             outcome |= {"rows_loaded": job.output_rows, "rows_rejected": rejected}
-        return self._record([row | outcome for row in intent])
+        return self._record(intent | outcome)
 
-    def _record(self, outcome: list[Row]) -> list[Row]:
+    def _record(self, outcome: Entry) -> Entry:
         # The job itself stays the proof, so a reader who may not write still gets the truth.
         with suppress(LoadError):
             self._append(outcome)
         return outcome
 
-    def _yield_to_other_projects(self, ours: Row) -> None:
+    def _yield_to_other_projects(self, ours: Entry) -> None:
         """A job id locks only within a project. Of two runs that write and then look, one sees."""
-        rows = [row for row in self._rows() if row["turn"] == ours["turn"]]
-        gone = {row["attempt"] for row in rows if row["state"] == WITHDRAWN}
-        for row in rows:
-            live = row["state"] != INTENT or (
-                datetime.now(UTC) - row["loaded_at"] < _LONGEST_SUBMISSION
+        entries = [entry for entry in self._entries() if entry["turn"] == ours["turn"]]
+        gone = {entry["attempt"] for entry in entries if entry["state"] == WITHDRAWN}
+        for entry in entries:
+            live = entry["state"] != INTENT or (
+                datetime.now(UTC) - entry["loaded_at"] < _LONGEST_SUBMISSION
             )
-            if live and row["job_id"] != ours["job_id"] and row["attempt"] not in gone:
-                self._append([_bare(ours, WITHDRAWN)])
-                project = JobName.parse(row["job_id"]).project
+            if live and entry["job_id"] != ours["job_id"] and entry["attempt"] not in gone:
+                self._append(_bare(ours, WITHDRAWN))
+                project = JobName.parse(entry["job_id"]).project
                 raise LoadError(
                     f"Another run is loading {self._table} with jobs in the project {project}, so "
                     f"this one changed nothing. Run it again later, or with --project {project}."
@@ -198,7 +208,7 @@ class Ledger:
             self._service.patch(self.name, {"expirationTime": None})
         return ledger
 
-    def _rows(self) -> list[Row]:
+    def _entries(self) -> list[Entry]:
         ledger = self._service.table(self.name)
         if ledger is None:
             return []
@@ -208,9 +218,9 @@ class Ledger:
             table = typed_parameter("name", Column("", "STRING"), self._table.name)
             work = statement(f"SELECT * FROM {self.name.sql} WHERE table_name = @name", table)
             rows = self._service.results(self._service.run(work, f"read {self.name}"))
-        return [row for row in rows if row["table_name"] == self._table.name]
+        return _folded(row for row in rows if row["table_name"] == self._table.name)
 
-    def _append(self, rows: list[Row]) -> None:
+    def _append(self, entry: Entry) -> None:
         load = {
             "destinationTable": self.name.reference,
             "sourceFormat": "PARQUET",
@@ -220,21 +230,37 @@ class Ledger:
         }
         with tempfile.TemporaryDirectory(prefix="beamload-") as folder:
             path = Path(folder, "ledger.parquet")
-            pq.write_table(pa.Table.from_pylist(rows, arrow_schema(_COLUMNS)), path)
+            with pq.ParquetWriter(path, arrow_schema(_COLUMNS)) as writer:
+                for batch in ledger_batches(entry, entry["files"], _COLUMNS):
+                    writer.write_batch(batch)
             self._service.run(Work({"load": load}, path), f"write to {self.name}")
 
 
-def _open(rows: list[Row]) -> dict[str, Row]:
-    """For each job id with no outcome, a row of its latest intent."""
-    settled = {row["turn"] for row in rows if row["state"] in (LANDED, FAILED)}
-    gone = {row["attempt"] for row in rows if row["state"] == WITHDRAWN}
-    intents = (row for row in rows if row["turn"] not in settled and row["attempt"] not in gone)
-    return {row["job_id"]: row for row in sorted(intents, key=lambda row: row["loaded_at"])}
+def _folded(rows: Iterable[Row]) -> list[Entry]:
+    entries: dict[tuple[str, str], Entry] = {}
+    # An attempt's intent and its outcome name the same files.
+    files = defaultdict[str, dict[str, StoredFile]](dict)
+    for row in rows:
+        if file := file_of(row):
+            files[row["attempt"]][file.uri] = file
+        entries.setdefault((row["attempt"], row["state"]), row)
+    return [row | {"files": files[row["attempt"]].values()} for row in entries.values()]
 
 
-def _bare(row: Row, state: str) -> Row:
-    files = {key: None for key in row if key.startswith("file_")}
-    return row | files | {"state": state}
+def _loads(entries: Iterable[Entry]) -> list[Load]:
+    return loads_from(row for entry in entries for row in ledger_rows(entry, entry["files"]))
+
+
+def _open(entries: list[Entry]) -> dict[str, Entry]:
+    """For each job id with no outcome, its latest intent."""
+    settled = {entry["turn"] for entry in entries if entry["state"] in (LANDED, FAILED)}
+    gone = {entry["attempt"] for entry in entries if entry["state"] == WITHDRAWN}
+    intents = (e for e in entries if e["turn"] not in settled and e["attempt"] not in gone)
+    return {entry["job_id"]: entry for entry in sorted(intents, key=lambda e: e["loaded_at"])}
+
+
+def _bare(entry: Entry, state: str) -> Entry:
+    return entry | {"files": (), "state": state}
 
 
 def _find(loads: Sequence[Load], load_id: str) -> Load | None:

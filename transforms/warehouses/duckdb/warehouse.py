@@ -13,7 +13,7 @@ from beamload.transforms import stores
 from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import DECIMALS, SOURCE_FILE, Column, arrow_schema
+from beamload.transforms.schema.columns import DECIMALS, SOURCE_FILE, Column
 from beamload.transforms.warehouses.base import (
     Landed,
     Plan,
@@ -28,11 +28,13 @@ from beamload.transforms.warehouses.duckdb.connection import Connection, connect
 from beamload.transforms.warehouses.duckdb.tables import DuckTable
 from beamload.transforms.warehouses.duckdb.types import quoted, sql_type
 from beamload.transforms.warehouses.ledger import (
+    BATCH_ROWS,
     LEDGER_COLUMNS,
     LEDGER_TABLE,
     Load,
     admit,
-    ledger_rows,
+    ledger_batches,
+    load_cells,
     loads_from,
 )
 
@@ -99,9 +101,10 @@ class DuckDB(Warehouse):
                 self._write(table, plan, {"files": [glob.escape(str(path)) for path in copies]})
             if ledger.describe() is None:
                 ledger.create(LEDGER_COLUMNS)
-            rows = ledger_rows(self._table.lower(), load)
-            database.register("_load", pa.Table.from_pylist(rows, arrow_schema(LEDGER_COLUMNS)))
-            database.execute(f"INSERT INTO {ledger.sql} BY NAME FROM _load")
+            shared = load_cells(self._table.lower(), load)
+            for batch in ledger_batches(shared, load.files, LEDGER_COLUMNS):
+                database.register("_load", pa.table(batch))
+                database.execute(f"INSERT INTO {ledger.sql} BY NAME FROM _load")
             database.execute("COMMIT")
         return Landed(load, notes)
 
@@ -117,8 +120,10 @@ class DuckDB(Warehouse):
         if ledger.describe() is None:
             return []
         query = f"FROM {ledger.sql} WHERE table_name = ?"
-        rows = ledger.database.sql(query, params=[self._table.lower()]).to_arrow_table()
-        return loads_from(row for batch in rows.to_batches() for row in batch.to_pylist())
+        rows = ledger.database.sql(query, params=[self._table.lower()])
+        return loads_from(
+            row for batch in rows.to_arrow_reader(BATCH_ROWS) for row in batch.to_pylist()
+        )
 
     def _shape(self, table: DuckTable, current: Table | None, plan: Plan) -> tuple[str, ...]:
         """Gives the table its columns, and removes the rows that are being replaced."""

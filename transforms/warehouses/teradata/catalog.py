@@ -4,15 +4,13 @@ import hashlib
 import re
 import secrets
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import pyarrow as pa
-
 from beamload.transforms.errors import LoadError
-from beamload.transforms.schema.columns import Column, Schema, arrow_schema
+from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses import ledger
 from beamload.transforms.warehouses.teradata.binds import insert
 from beamload.transforms.warehouses.teradata.session import (
@@ -102,13 +100,11 @@ class Catalog:
         """
         fields = [column.name for column in _LEDGER_COLUMNS]
         query = f'SELECT {names(fields)} FROM {self._ledger} WHERE "table_name" = ?'
-        rows: list[list[Any]] = []
-        if lock:
-            rows = self.session.rows(f"LOCKING ROW FOR WRITE {query}", self._ledger_key)
-        else:
-            with ignoring(NO_SUCH_TABLE):
-                rows = self.session.rows(query, self._ledger_key)
-        loads = ledger.loads_from(dict(zip(fields, row, strict=True)) for row in rows)
+        query = "LOCKING ROW FOR WRITE " * lock + query
+        rows = self.session.each_row(query, self._ledger_key)
+        loads: list[ledger.Load] = []
+        with nullcontext() if lock else ignoring(NO_SUCH_TABLE):
+            loads = ledger.loads_from(dict(zip(fields, row, strict=True)) for row in rows)
         return [
             replace(load, fresh=bool(load.fresh), loaded_at=load.loaded_at.astimezone(UTC))
             for load in loads
@@ -122,9 +118,9 @@ class Catalog:
                 self.create(self._ledger, _LEDGER_COLUMNS, ["table_name"])
 
     def record(self, load: ledger.Load) -> None:
-        rows = ledger.ledger_rows(self._ledger_key, load)
-        batch = pa.RecordBatch.from_pylist(rows, arrow_schema(_LEDGER_COLUMNS))
-        insert(self.session, self._ledger, _LEDGER_COLUMNS, batch)
+        shared = ledger.load_cells(self._ledger_key, load)
+        for batch in ledger.ledger_batches(shared, load.files, _LEDGER_COLUMNS):
+            insert(self.session, self._ledger, _LEDGER_COLUMNS, batch)
 
     def create(self, table: str, columns: Iterable[Column], index: Sequence[str] = ()) -> None:
         listed = ", ".join(f"{quoted(column.name)} {definition(column)}" for column in columns)

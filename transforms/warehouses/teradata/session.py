@@ -68,9 +68,12 @@ class Session:
             return int(cursor.rowcount)
 
     def rows(self, sql: str, *values: Any) -> list[list[Any]]:
+        return list(self.each_row(sql, *values))
+
+    def each_row(self, sql: str, *values: Any) -> Iterator[list[Any]]:
         with self._explained(), self._connection.cursor() as cursor:
             cursor.execute(sql, values)
-            return list(cursor.fetchall())
+            yield from iter(cursor.fetchone, None)
 
     def value(self, sql: str, *values: Any) -> Any:
         return self.rows(sql, *values)[0][0]

@@ -59,7 +59,7 @@ class Loader:
             records = [dict(zip(names, row, strict=True)) for row in rows]
             with stores.store_for(uri, warehouse.options).create(uri) as stream:
                 pq.write_table(pa.Table.from_pylist(records, arrow_schema(staged)), stream)
-            files.append(StagedFile(uri, len(rows), 100, staged))
+            files.append(StagedFile(uri, len(rows), 100))
         load = Load(
             options.get("load_id", run),
             warehouse.options.if_exists,

@@ -61,7 +61,7 @@ def test_rows_that_went_missing_stop_the_load(load):
     for parts, rows in [(1, 1), (2, 1), (1, 2)]:
         bad = load.stage("j:JSON", *[[("2",)]] * parts)
         bad.plan = replace(bad.plan, load=replace(bad.plan.load, rows_loaded=parts + 1))
-        bad.files[0] = replace(bad.files[0], rows=rows)
+        bad.files[0] = bad.files[0]._replace(rows=rows)
         with pytest.raises(LoadError, match=r"\d (rows )?of (the )?\d"):
             bad.publish()
     assert load.rows() == [(1,)]

@@ -8,12 +8,10 @@ from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.teradata import bulk, session
-from beamload.transforms.writing import publishing
-from beamload.transforms.writing.fitting import Fitted, fit, misfits
-from beamload.transforms.writing.planning import plan_load
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
 from beamload.transforms.writing.staging import Stager
+from tests.support import Writing
 from tests.transforms.warehouses.teradata_harness import stand_in
 
 
@@ -38,26 +36,18 @@ class Loader:
     def plan(self, *files, table="t", schema=None, **options):
         warehouse = self._teradata.warehouse(table, **options)
         run, receipt = Run.new(options.get("load_id"), str(self._folder)), Receipt()
+        stager = Stager(warehouse, run, receipt)
         for number, values in enumerate(files):
             columns = parse_schema(schema) or columns_of(pa.record_batch(values).schema)
             batch = pa.record_batch(values, schema=arrow_schema(columns))
             receipt.tally.counts["writer received"] += len(batch)
-            stager = Stager(warehouse, run, receipt)
             stager.add(batch, columns, Origins.run("in", 1, len(batch)), ("in", number))
             stager.close()
-        most = warehouse.options.max_bad_records
-        draft = plan_load(receipt, warehouse, run, most)
-        results = [r for m in misfits(draft, warehouse) for r in fit(*m, warehouse, run, most)]
-        self.rejects = [result for result in results if not isinstance(result, Fitted)]
-        fitted = [result for result in results if isinstance(result, Fitted)]
-        return warehouse, run, publishing.gate(draft, fitted, warehouse, most)
+        return Writing(warehouse, run, warehouse.options.max_bad_records, receipt, stager.files)
 
     def __call__(self, *files, **options):
-        warehouse, run, draft = self.plan(*files, **options)
-        shares = publishing.shares(draft, warehouse.slots)
-        prepared = [publishing.prepare(*share, warehouse) for _, share in shares]
-        draft = publishing.publish(draft, self.rejects, prepared, warehouse, run, None)
-        report = publishing.finish(draft, warehouse, run)
+        writing = self.plan(*files, **options)
+        self.rejects, report = writing.rejects, writing.publish()
         if report.failure:
             raise LoadError(report.failure)
         return report

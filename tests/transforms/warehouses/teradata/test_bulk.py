@@ -105,8 +105,8 @@ def test_an_interrupted_fastload_starts_over_and_is_swept(teradata, load, always
 
 
 def test_a_share_prepared_twice_and_published_twice_at_once_lands_once(teradata, load):
-    warehouse, run, draft = load.plan({"a": [1, 2]})
-    plan, files = draft.plan, draft.receipt.files
+    writing = load.plan({"a": [1, 2]})
+    warehouse, run, plan, files = writing.warehouse, writing.run, writing.draft.plan, writing.files
     prepared = [warehouse.prepare(plan, files) for _ in range(2)][1:]
     landed = []
     tries = [
