@@ -1,13 +1,11 @@
 """CSV and TSV."""
 
-import codecs
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -23,6 +21,7 @@ from beamload.transforms.formats.base import (
     Scan,
     Skipped,
 )
+from beamload.transforms.formats.blocks import Block, until
 from beamload.transforms.formats.csv_dialect import (
     DELIMITERS,
     Dialect,
@@ -30,27 +29,16 @@ from beamload.transforms.formats.csv_dialect import (
     UnclearError,
     sniff,
 )
+from beamload.transforms.formats.csv_parser import parse
+from beamload.transforms.formats.csv_profile import CsvProfiler
 from beamload.transforms.formats.csv_records import Grammar
-from beamload.transforms.formats.text import (
-    CACHED_SIZE,
-    HEAD_SIZE,
-    PLAIN,
-    Block,
-    Text,
-    literal,
-    next_line_start,
-    until,
-)
+from beamload.transforms.formats.text import HEAD_SIZE, PLAIN, Text, next_line_start
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.schema.binding import Rule, find
+from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.casting import cast_columns
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE
-from beamload.transforms.schema.forms import TEXT
-from beamload.transforms.schema.inference import SPELLED_TYPES
-from beamload.transforms.schema.profile import Profile
 from beamload.transforms.stores import StoredFile
 
-_SEED_ROWS = 200
 _TOTAL = re.compile(rb"\W*((grand |sub)?totals?|sum|summe|gesamt)\W", re.I)
 
 
@@ -120,7 +108,7 @@ class Csv(Format):
         if source.part.line is None:
             source = self._guess_start(source)
         part = source.part
-        profiler = _Profiler(self, context, part.file.uri)
+        profiler = CsvProfiler(self.dialect, context, part.file.uri)
         scan = Scan({self.dialect.keys: profiler.profile}, first=part.start)
         if not self.dialect.keys:
             return Scan()
@@ -156,7 +144,7 @@ class Csv(Format):
             for block in until(blocks, end):
                 yield self._decode(block, block, rules, context.options)
             return
-        pattern = grammar.record([grammar.field] * len(self.dialect.keys))
+        pattern = grammar.record()
         for block, fitting, _ in grammar.records(blocks, end, lambda _: pattern):
             fitting = grammar.parsable(block, fitting)
             odd = block.filter(~fitting)
@@ -171,46 +159,11 @@ class Csv(Format):
             if len(original):
                 yield self._decode(parsable, original, rules, context.options)
 
-    def parse(
-        self, block: Block, options: ReadOptions, rules: Sequence[Rule] = ()
-    ) -> list[pa.Array]:
-        """The fields of sound UTF-8 records of the header's width.
-
-        They are strings, unless a rule says that the parser may convert them.
-        """
-        dialect, data = self.dialect, block.content
-        if bytes(data[:3]) == codecs.BOM_UTF8:
-            # Arrow would take the start of this value for a byte order mark.
-            data = memoryview(b"\n" + data)
-        names = [str(place) for place in range(len(dialect.keys))]
-        types = {key: _parsed_type(rule) for rule in rules for key in rule.sources}
-        size = max(CACHED_SIZE, 2 * int(np.diff(block.offsets).max()), len(names) << 12)
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                quote_char=dialect.quote or False,
-                newlines_in_values=True,
-            ),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types={
-                    name: types.get(key, pa.string())
-                    for name, key in zip(names, dialect.keys, strict=True)
-                },
-                null_values=["", *options.null_marker],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=dialect.quotes_nulls,
-            ),
-        )
-        return [column.combine_chunks() for column in table.columns]
-
     def _decode(
         self, block: Block, original: Block, rules: Sequence[Rule], options: ReadOptions
     ) -> Decoded:
         fields = [pa.field(key, pa.string()) for key in self.dialect.keys]
-        parsed = self.parse(block, options, rules)
+        parsed = parse(block, self.dialect, options, rules)
         arrays, problems = cast_columns(parsed, fields, rules, len(block))
         return Decoded(arrays, block.origins, problems, original.originals)
 
@@ -223,76 +176,3 @@ class Csv(Format):
         if lines := next(self._blocks([peek]), None):
             start += int(lines.offsets[Grammar(self.dialect).starts_inside_quotes(lines)])
         return source._replace(part=replace(source.part, start=start))
-
-
-def _parsed_type(rule: Rule) -> pa.DataType:
-    column, spelling = rule.column, rule.spelling
-    if not spelling.proven or column.mode == "REPEATED":
-        return pa.string()
-    if spelling.float_scale is not None:
-        return pa.float64()
-    return column.arrow_type if column.type in ("INT64", "DATE") else pa.string()
-
-
-class _Profiler:
-    """Profiles columns by parsing only the records that the profile so far does not explain."""
-
-    def __init__(self, csv: Csv, context: Context, uri: str) -> None:
-        self.csv, self.options, self.grammar = csv, context.options, Grammar(csv.dialect)
-        self.columns = [Profile((uri, 0, rank)) for rank in range(len(csv.dialect.keys))]
-        self.profile = Profile(
-            (uri, 0, 0), fields=dict(zip(csv.dialect.keys, self.columns, strict=True))
-        )
-        given = [
-            find(context.declared, key) or find(context.table, key) for key in csv.dialect.keys
-        ]
-        self.typed = [column is not None and column.type in SPELLED_TYPES for column in given]
-        self.seeded = False
-        # Such a separator cannot be taken for a part of a number or a date.
-        self.simple = not re.match(r"[\w.:+ -]", csv.dialect.delimiter)
-
-    def pattern(self, lines: Block) -> str | None:
-        """Matches the records that would add nothing to the profile."""
-        grammar = self.grammar
-        if not self.seeded:
-            self.seeded = True
-            self._seed(lines.slice(0, _SEED_ROWS))
-        syntax = {*f"{self.csv.dialect.delimiter}{self.csv.dialect.quote}\r\n"}
-        plain = (marker for marker in self.options.null_marker if syntax.isdisjoint(marker))
-        markers = "".join(f"|{literal(marker.encode())}" for marker in plain)
-        fields = [
-            grammar.field
-            if TEXT in column.bare.seen and not typed
-            else f"(?:{grammar.typed_field(column.bare.pattern(simple=True))}{markers})"
-            for column, typed in zip(self.columns, self.typed, strict=True)
-        ]
-        return grammar.record(fields) if self.simple else None
-
-    def add(self, block: Block, fitting: np.ndarray) -> bool:
-        """Takes in the records. Says whether all of them can be parsed as they are."""
-        fitting = self.grammar.parsable(block, fitting)
-        if fitting.all():
-            return True
-        odd, before = block.filter(~fitting), self.pattern(block)
-        if before and len(odd) > 2 * _SEED_ROWS:
-            # What a few of them teach may explain the others, as when a counter gains a digit.
-            self._learn(odd.filter(np.arange(len(odd))[::-1] % (len(odd) // _SEED_ROWS) == 0))
-            if (pattern := self.pattern(block)) and pattern != before:
-                odd = odd.filter(~self.grammar.parsable(odd, odd.matches(pattern)))
-        return self._learn(odd)
-
-    def _learn(self, odd: Block) -> bool:
-        if not len(odd):
-            return True
-        tidied, _, _ = self.grammar.tidy(odd, self.options)
-        if len(tidied):
-            texts = self.csv.parse(tidied, self.options)
-            for values, column, typed in zip(texts, self.columns, self.typed, strict=True):
-                column.bare.add_all(values, self.options.date_format, typed=typed)
-        return tidied is odd
-
-    def _seed(self, lines: Block) -> None:
-        """Learns from the first lines that are surely records, before the pattern's first use."""
-        if whole := self.grammar.record([self.grammar.field] * len(self.columns)):
-            sure = np.logical_and.accumulate(lines.matches(whole))
-            self._learn(lines.filter(sure))

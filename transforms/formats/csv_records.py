@@ -10,15 +10,16 @@ import pyarrow.compute as pc
 
 from beamload.transforms.errors import LoadError, plural
 from beamload.transforms.formats.base import MAX_RECORD_SIZE, Skipped
+from beamload.transforms.formats.blocks import LINE_END, Block
 from beamload.transforms.formats.csv_dialect import Dialect
-from beamload.transforms.formats.text import LINE_END, NOT_UTF8, Block
+from beamload.transforms.formats.text import NOT_UTF8
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.rejects import rejects_for
 from beamload.transforms.schema.names import is_unnamed
 from beamload.transforms.schema.parsing import Problem
 
-# Past this a record's pattern outgrows RE2's cache, and counting separators is quicker.
-_WIDEST_PATTERN = 256
+# Past this even a pattern of untyped fields outgrows RE2's cache.
+_WIDEST_PATTERN = 2000
 
 
 class Records(NamedTuple):
@@ -72,10 +73,12 @@ class Grammar:
         """Mask of the records that matched a record's pattern and need no tidying."""
         return fitting & block.is_utf8() & ~self.blanks(block)
 
-    def record(self, fields: Sequence[str]) -> str | None:
-        if self.dialect.padded or len(fields) > _WIDEST_PATTERN:
+    def record(self, fields: Sequence[str] = ()) -> str | None:
+        """Matches records of these fields, or else any of the header's width."""
+        width = len(self.dialect.keys)
+        if self.dialect.padded or width > _WIDEST_PATTERN:
             return None
-        return self.separator.join(fields) + LINE_END
+        return self.separator.join(fields or [self.field] * width) + LINE_END
 
     def typed_field(self, value: str | None) -> str:
         """A field that is empty or matches `value`, quoted or not."""
@@ -86,7 +89,7 @@ class Grammar:
 
     def starts_inside_quotes(self, lines: Block) -> int:
         """How many of the first lines seem to belong to a record from before. Only a guess."""
-        whole = self.record([self.field] * len(self.dialect.keys))
+        whole = self.record()
         if (
             not self.dialect.quote
             or not len(lines)

@@ -19,11 +19,12 @@ from beamload.transforms.formats.base import (
     Scan,
     Skipped,
 )
+from beamload.transforms.formats.blocks import Block, joined, until
 from beamload.transforms.formats.json_documents import document_blocks
 from beamload.transforms.formats.json_parsers import Parser
 from beamload.transforms.formats.json_patterns import Lanes
 from beamload.transforms.formats.json_profile import JsonProfiler, parse_record
-from beamload.transforms.formats.text import Block, Text, joined, next_line_start, until
+from beamload.transforms.formats.text import Text, next_line_start
 from beamload.transforms.rejects import rejects_for
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.casting import cast_columns, cast_members

@@ -8,7 +8,8 @@ import numpy as np
 
 from beamload.transforms.errors import LoadError
 from beamload.transforms.formats.base import MAX_RECORD_SIZE
-from beamload.transforms.formats.text import Block, too_long_error
+from beamload.transforms.formats.blocks import Block, places_of
+from beamload.transforms.formats.text import too_long_error
 from beamload.transforms.origins import Origins
 
 _SPACE = b" \t\r\n"
@@ -55,7 +56,7 @@ def document_blocks(uri: str, pieces: Iterator[bytes], *, array: bool) -> Iterat
 def _record_ends(data: bytes, array: bool) -> tuple[Any, bool, Any]:
     """Where each whole record ends, whether the array does too, and where the quotes are."""
     codes = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(codes == ord('"'))
+    quotes = places_of(b'"', data)
     if b"\\" in data:
         escaped = [match.start() + 1 for match in re.finditer(rb'\\["\\]', data)]
         quotes = np.setdiff1d(quotes, escaped, assume_unique=True)
@@ -63,21 +64,23 @@ def _record_ends(data: bytes, array: bool) -> tuple[Any, bool, Any]:
     def outside_strings(places: Any) -> Any:
         return places[np.searchsorted(quotes, places) % 2 == 0]
 
-    # Setting one bit makes [ and ] into { and }.
-    folded = codes | 0x20
-    brackets = outside_strings(np.flatnonzero((folded == ord("{")) | (folded == ord("}"))))
+    brackets = outside_strings(places_of(_OPENERS + _CLOSERS, data))
     depths = np.cumsum(_STEPS[codes[brackets]], dtype=np.int64)
     if not array:
         return brackets[depths <= 0], False, quotes
-    end = brackets[depths < 0][:1]
-    commas = np.flatnonzero(codes[: end[0] if len(end) else None] == _COMMA)
-    level = np.concatenate([[0], depths])[np.searchsorted(brackets, commas)]
-    return np.concatenate([outside_strings(commas[level == 0]), end]), bool(len(end)), quotes
+    count = int(np.argmax(np.append(depths, -1) < 0))
+    end, edges = brackets[count : count + 1], np.concatenate([[-1], brackets, [len(codes)]])
+    # The few bytes that lie between the array's items.
+    gaps = np.flatnonzero(np.concatenate([[0], depths[:count]]) == 0)
+    starts, sizes = edges[gaps] + 1, edges[gaps + 1] - edges[gaps] - 1
+    between = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    commas = outside_strings(between[codes[between] == _COMMA])
+    return np.concatenate([commas, end]), bool(len(end)), quotes
 
 
 def _block(uri: str, data: bytes, cuts: Any, quotes: Any, number: int, array: bool) -> Block:
     codes = np.frombuffer(data, np.uint8)[: cuts[-1] + 1 if len(cuts) else 0].copy()
-    breaks = np.flatnonzero((codes == 10) | (codes == 13))
+    breaks = places_of(b"\r\n", codes.data)
     # A line break inside a string stays, and makes that record a reject.
     codes[breaks[np.searchsorted(quotes, breaks) % 2 == 0]] = ord(" ")
     if array:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from beamload.transforms.formats.text import Block
+from beamload.transforms.formats.blocks import Block
 
 _PARSE_SIZE = 1 << 20
 _DUCKDB_TYPES = {

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from beamload.transforms.formats.text import literal
+from beamload.transforms.formats.blocks import literal
 from beamload.transforms.schema import numbers
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.columns import DECIMALS

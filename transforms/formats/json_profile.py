@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from beamload.transforms.errors import LoadError, excerpt
+from beamload.transforms.formats.blocks import Block
 from beamload.transforms.formats.json_patterns import (
     NOTHING,
     STRING,
@@ -13,7 +14,7 @@ from beamload.transforms.formats.json_patterns import (
     object_pattern,
     record_pattern,
 )
-from beamload.transforms.formats.text import NOT_UTF8, Block
+from beamload.transforms.formats.text import NOT_UTF8
 from beamload.transforms.schema import numbers
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column

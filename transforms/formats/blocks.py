@@ -1,0 +1,141 @@
+"""Records that lie end to end in a buffer, and where its lines end."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beamload.transforms.formats.base import BLOCK_SIZE
+from beamload.transforms.origins import Indices, Origins
+from beamload.transforms.schema.casting import valid_utf8
+
+CACHED_SIZE = 256 << 10
+"""Work is quickest in pieces that stay in the processor's cache."""
+LINE_END = r"(?:\r\n|\n|\r)"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Records that lie end to end in one buffer, each with its line end."""
+
+    data: bytes | memoryview
+    offsets: Indices
+    origins: Origins
+    position: int = 0
+    """Where `data` starts in its file."""
+
+    @classmethod
+    def of(cls, records: pa.Array, origins: Origins) -> "Block":
+        _, offsets, data = records.buffers()
+        bounds = np.frombuffer(offsets, np.int32, len(records) + 1, records.offset * 4)
+        return cls(memoryview(data or b"").cast("B"), bounds.astype(np.int64), origins)
+
+    @classmethod
+    def concat(cls, blocks: Sequence["Block"]) -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        sizes = np.concatenate([[0], *(np.diff(block.offsets) for block in blocks)])
+        origins = Origins.concat([block.origins for block in blocks])
+        position = blocks[0].position + int(blocks[0].offsets[0])
+        return cls(b"".join(block.content for block in blocks), np.cumsum(sizes), origins, position)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def content(self) -> memoryview:
+        return memoryview(self.data)[self.offsets[0] : self.offsets[-1]]
+
+    @cached_property
+    def records(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets.astype(np.int32)), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.binary(), len(self), buffers)
+
+    def matches(self, pattern: str) -> Any:
+        """A NumPy mask of the records that match whole. The pattern is over bytes."""
+        found = pc.match_substring_regex(self.records, f"(?s)^(?:{pattern})$")
+        return found.to_numpy(zero_copy_only=False)
+
+    def is_utf8(self) -> Any:
+        try:
+            # ASCII is much quicker to tell.
+            if np.frombuffer(self.content, np.uint8).max(initial=0) >= 0x80:
+                self.records.cast(pa.string())
+        except pa.ArrowInvalid:
+            return valid_utf8(self.records).to_numpy(zero_copy_only=False)
+        return np.ones(len(self), bool)
+
+    def slice(self, start: int, stop: int | None = None) -> "Block":
+        stop = len(self) if stop is None else min(stop, len(self))
+        start = min(start, stop)
+        return Block(
+            self.data, self.offsets[start : stop + 1], self.origins[start:stop], self.position
+        )
+
+    def filter(self, mask: Any) -> "Block":
+        return self if mask.all() else Block.of(self.records.filter(mask), self.origins[mask])
+
+    def before(self, end: int) -> "Block":
+        """The records that start before this place in the file."""
+        return self.slice(0, int(np.searchsorted(self.offsets[:-1], end - self.position)))
+
+    @property
+    def end(self) -> int:
+        return self.position + int(self.offsets[-1])
+
+    def originals(self, rows: list[int]) -> list[bytes]:
+        return [
+            bytes(self.data[self.offsets[r] : self.offsets[r + 1]]).rstrip(b"\r\n") for r in rows
+        ]
+
+
+def until(blocks: Iterable[Block], end: int | None) -> Iterator[Block]:
+    """The lines that start before this place in the file."""
+    for block in blocks:
+        if len(wanted := block if end is None else block.before(end)):
+            yield wanted
+        if end is not None and block.end >= end:
+            return
+
+
+def joined(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Small blocks as fewer large ones."""
+    held: list[Block] = []
+    size = 0
+    for block in blocks:
+        held.append(block)
+        size += len(block.content)
+        if size >= BLOCK_SIZE // 2:
+            yield Block.concat(held)
+            held, size = [], 0
+    if held:
+        yield Block.concat(held)
+
+
+def literal(data: bytes) -> str:
+    """A pattern for `Block.matches` of just these bytes."""
+    return "".join(chr(b) if bytes([b]).isalnum() else rf"\x{b:02x}" for b in data)
+
+
+def line_offsets(data: bytes) -> Indices:
+    """0 and the end of each whole line. A last CR may be half of a CRLF, so it ends none yet."""
+    ends = places_of(b"\n", data)
+    if b"\r" in data:
+        returns = places_of(b"\r", memoryview(data)[:-1])
+        if len(alone := returns[np.frombuffer(data, np.uint8)[returns + 1] != 10]):
+            ends = np.union1d(ends, alone)
+    return np.concatenate([[0], ends + 1])
+
+
+def places_of(wanted: bytes, data: bytes | memoryview) -> Indices:
+    """Where any of these bytes stands."""
+    codes, places = np.frombuffer(data, np.uint8), [np.zeros(0, np.int64)]
+    for start in range(0, len(codes), CACHED_SIZE):
+        piece = codes[start : start + CACHED_SIZE]
+        places.append(reduce(or_, (piece == byte for byte in wanted)).nonzero()[0] + start)
+    return np.concatenate(places)
