@@ -4,6 +4,7 @@ import gzip
 import shutil
 import subprocess
 import sys
+import tempfile
 from functools import wraps
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ import duckdb
 import fastavro
 import pyarrow.parquet as pq
 
+FOLDER = Path(tempfile.gettempdir(), "beamload-benchmarks")
 SCHEMA = (
     "l_orderkey:INT64,l_partkey:INT64,l_suppkey:INT64,l_linenumber:INT64,l_quantity:INT64,"
     "l_extendedprice:NUMERIC,l_discount:NUMERIC,l_tax:NUMERIC,l_returnflag:STRING,"
@@ -107,6 +109,12 @@ class Data:
             for number in range(10_000):
                 lines = islice(file, count * (number + 1) // 10_000 - count * number // 10_000)
                 (path / f"{number:05}.csv").write_bytes(b"".join([header, *lines]))
+
+    @made("thousand-files")
+    def thousand_files(self, path):
+        path.mkdir(exist_ok=True)
+        for file in sorted(self.small_files.iterdir())[:1000]:
+            shutil.copy(file, path)
 
     @made("wide.csv")
     def wide(self, path):

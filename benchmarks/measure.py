@@ -5,10 +5,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
+from bucket import bucket
 
 _CONTENDERS = Path(__file__).with_name("contenders.py")
 # Some peers make floats of the prices, so those are compared to the cent.
@@ -26,14 +28,19 @@ class Measure(NamedTuple):
 
 
 def digest(source):
+    source = source / "*.csv" if source.is_dir() else source
     return duckdb.execute(f"{_DIGEST} FROM query_table(?)", [str(source)]).fetchall()
 
 
-def measure(contender, source, *more, expected):
-    with tempfile.TemporaryDirectory(dir=source.parent) as output:
-        command = [sys.executable, _CONTENDERS, contender, source, output, *more]
+def measure(contender, source, *more, expected, latency=None):
+    """With a `latency`, in seconds, the source is read from GCS."""
+    place = nullcontext((source, {})) if latency is None else bucket(source, latency)
+    with tempfile.TemporaryDirectory(dir=source.parent) as output, place as (address, settings):
+        command = [sys.executable, _CONTENDERS, contender, address, output, *more]
         # Bytecode is cached, as it is for users.
-        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "NO_GCE_CHECK": "true"}
+        environment = (
+            os.environ | settings | {"PYTHONDONTWRITEBYTECODE": "", "NO_GCE_CHECK": "true"}
+        )
         # Through `time`, since a child of this process would inherit its peak memory.
         usage = Path(output, ".usage")
         command = ["/usr/bin/time", "--format=%U %S %M", f"--output={usage}", *command]

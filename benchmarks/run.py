@@ -5,12 +5,11 @@ uv run --group benchmarks benchmarks/run.py
 
 import argparse
 import statistics
-import tempfile
-from pathlib import Path
 
-from data import SCHEMA, Data
+from data import FOLDER, SCHEMA, Data
 from measure import Measure, digest, measure
 
+LATENCIES = {"1,000 files from GCS": 0, "1,000 files from GCS, 20 ms away": 0.02}
 # Each run is a contender, an input, the input whose rows it must give, and perhaps a schema.
 RUNS = {
     "CSV: beamload, declared types": ("beamload", "csv", "csv", SCHEMA),
@@ -31,6 +30,7 @@ RUNS = {
     "0.1% bad rows": ("beamload", "bad_rows", "csv", SCHEMA),
     "Quoted newlines": ("beamload", "quoted_newlines", "csv", SCHEMA),
     "10,000 files": ("beamload", "small_files", "csv", SCHEMA),
+    **dict.fromkeys(LATENCIES, ("beamload", "thousand_files", "thousand_files", SCHEMA)),
     "1,008 columns": ("beamload", "wide", "wide"),
     "CSV, a tenth": ("beamload", "tenth.csv", "tenth.csv"),
     "gzip": ("beamload", "gzip", "csv"),
@@ -68,7 +68,7 @@ def main():
     parser.add_argument("only", nargs="*", help="Just the runs with one of these in their names.")
     parser.add_argument("--scale", type=float, default=1, help="TPC-H's scale factor.")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--folder", default=Path(tempfile.gettempdir(), "beamload-benchmarks"))
+    parser.add_argument("--folder", default=FOLDER)
     parser.add_argument("--chart", metavar="FILE.svg", help="Also draw the CSV runs.")
     arguments = parser.parse_args()
     names = [name for name in RUNS if any(word in name for word in arguments.only or [""])]
@@ -98,9 +98,8 @@ def run(names, data, rounds):
     for _ in range(rounds):
         for name in names:
             contender, source, like, *more = RUNS[name]
-            results[name].append(
-                measure(contender, paths[source], *more, expected=digests.get(like))
-            )
+            settings = {"expected": digests.get(like), "latency": LATENCIES.get(name)}
+            results[name].append(measure(contender, paths[source], *more, **settings))
     return results
 
 

@@ -65,13 +65,16 @@ def gcs_port():
     return free_port()
 
 
+def serving_gcs(folder, port, *flags):
+    host = f"127.0.0.1:{port}"
+    command = [tools.fake_gcs_server(), "-scheme=http", "-host=127.0.0.1", f"-port={port}"]
+    command += ["-backend=memory", f"-public-host={host}", f"-external-url=http://{host}"]
+    return _serving(folder, port, [*command, "-location=US", "-log-level=error", *flags])
+
+
 @pytest.fixture(scope="session")
 def gcs_server(tmp_path_factory, gcs_port):
-    host = f"127.0.0.1:{gcs_port}"
-    command = [tools.fake_gcs_server(), "-scheme=http", "-host=127.0.0.1", f"-port={gcs_port}"]
-    command += ["-backend=memory", f"-public-host={host}", f"-external-url=http://{host}"]
-    command += ["-location=US", "-log-level=error"]
-    with _serving(tmp_path_factory.mktemp("gcs"), gcs_port, command):
+    with serving_gcs(tmp_path_factory.mktemp("gcs"), gcs_port):
         yield gcs_port
 
 

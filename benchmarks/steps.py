@@ -1,0 +1,64 @@
+"""Where beamload's CPU time goes, with declared types.
+
+uv run --group benchmarks benchmarks/steps.py
+"""
+
+import tempfile
+import threading
+import time
+from collections import Counter
+from pkgutil import resolve_name
+
+from contenders import run_beam
+from data import FOLDER, SCHEMA, Data
+
+from beamload.transforms import ReadFiles, StageParquet
+
+# None of these calls another.
+STEPS = {
+    "Fetching the bytes, twice": ["stores.local:LocalStore.read"],
+    "Finding line ends, twice": ["formats.text:line_offsets"],
+    "The scan's pattern match": ["formats.blocks:Block.matches"],
+    "Parsing": ["formats.csv:parse", "formats.json_parsers:Parser.parse"],
+    "Converting values": ["formats.csv:cast_columns", "formats.json:cast_columns"],
+    "Writing Parquet": ["writing.staging:Stager.add"],
+}
+REST = "The rest, after import"
+SPENT, LOCK = Counter(), threading.Lock()
+
+
+def timed(step, function):
+    def call(*arguments):
+        started = time.thread_time()
+        result = function(*arguments)
+        with LOCK:
+            SPENT[step] += time.thread_time() - started
+        return result
+
+    return call
+
+
+def profile(source):
+    SPENT.clear()
+    started = time.process_time()
+    with tempfile.TemporaryDirectory(dir=source.parent) as output:
+        run_beam(lambda p: p | ReadFiles(source, schema=SCHEMA) | StageParquet(output))
+        return {**SPENT, REST: time.process_time() - started - SPENT.total()}
+
+
+def main():
+    for step, names in STEPS.items():
+        for name in names:
+            module, _, path = name.partition(":")
+            owner, _, attribute = path.rpartition(".")
+            owner = resolve_name(f"beamload.transforms.{module}:{owner}")
+            setattr(owner, attribute, timed(step, getattr(owner, attribute)))
+    data = Data(FOLDER, 1)
+    csv, json = profile(data.csv), profile(data.json_lines)
+    print("| CPU seconds | CSV | JSON Lines |\n|---|--:|--:|")
+    for step in [*STEPS, REST]:
+        print(f"| {step} | {csv[step]:.1f} | {json[step]:.1f} |")
+
+
+if __name__ == "__main__":
+    main()
