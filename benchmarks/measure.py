@@ -44,7 +44,7 @@ def measure(contender, source, *more, expected, latency=None):
         # Through `time`, since a child of this process would inherit its peak memory.
         usage = Path(output, ".usage")
         command = ["/usr/bin/time", "--format=%U %S %M", f"--output={usage}", *command]
-        _warm(source)
+        warm(source)
         started = time.monotonic()
         done = subprocess.run(command, stdout=subprocess.PIPE, env=environment, check=True)
         seconds, importing = time.monotonic() - started, float(done.stdout.splitlines()[0])
@@ -54,7 +54,7 @@ def measure(contender, source, *more, expected, latency=None):
     return Measure(seconds, seconds - importing, user + system, kibibytes * 1024 / 1e6)
 
 
-def _warm(source):
+def warm(source):
     """Puts the input in the page cache, so that no contender waits for the disk."""
     for path in source.iterdir() if source.is_dir() else [source]:
         with path.open("rb") as file:

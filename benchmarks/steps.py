@@ -3,6 +3,7 @@
 uv run --group benchmarks benchmarks/steps.py
 """
 
+import statistics
 import tempfile
 import threading
 import time
@@ -11,6 +12,7 @@ from pkgutil import resolve_name
 
 from contenders import run_beam
 from data import FOLDER, SCHEMA, Data
+from measure import warm
 
 from beamload.transforms import ReadFiles, StageParquet
 
@@ -23,7 +25,7 @@ STEPS = {
     "Converting values": ["formats.csv:cast_columns", "formats.json:cast_columns"],
     "Writing Parquet": ["writing.staging:Stager.add"],
 }
-REST = "The rest, after import"
+REST = "The rest"
 SPENT, LOCK = Counter(), threading.Lock()
 
 
@@ -40,10 +42,13 @@ def timed(step, function):
 
 def profile(source):
     SPENT.clear()
+    warm(source)
     started = time.process_time()
     with tempfile.TemporaryDirectory(dir=source.parent) as output:
         run_beam(lambda p: p | ReadFiles(source, schema=SCHEMA) | StageParquet(output))
-        return {**SPENT, REST: time.process_time() - started - SPENT.total()}
+        total = time.process_time() - started
+    SPENT[REST] = total - SPENT.total()
+    return {step: seconds / total for step, seconds in SPENT.items()}
 
 
 def main():
@@ -54,10 +59,11 @@ def main():
             owner = resolve_name(f"beamload.transforms.{module}:{owner}")
             setattr(owner, attribute, timed(step, getattr(owner, attribute)))
     data = Data(FOLDER, 1)
-    csv, json = profile(data.csv), profile(data.json_lines)
-    print("| CPU seconds | CSV | JSON Lines |\n|---|--:|--:|")
+    csv, json = ([profile(source) for _ in range(3)] for source in (data.csv, data.json_lines))
+    print("| Share of CPU time after import | CSV | JSON Lines |\n|---|--:|--:|")
     for step in [*STEPS, REST]:
-        print(f"| {step} | {csv[step]:.1f} | {json[step]:.1f} |")
+        medians = (statistics.median(run[step] for run in runs) for runs in (csv, json))
+        print(f"| {step} | {' | '.join(f'{median:.0%}' for median in medians)} |")
 
 
 if __name__ == "__main__":
