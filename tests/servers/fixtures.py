@@ -7,8 +7,9 @@ the environment. `proxy(gcs)` puts a `FaultProxy` between the product and that s
 import os
 import socket
 import subprocess
+import threading
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from importlib import import_module
 
 import pytest
@@ -113,6 +114,22 @@ def bigquery(bigquery_server, monkeypatch):
     cloud = _clouds().BigQuery(bigquery_server, monkeypatch)
     yield cloud
     cloud.drop()
+
+
+@pytest.fixture
+def atomic_job_ids(monkeypatch):
+    """Of two submissions of one id at the same moment, BigQuery answers one with 409.
+
+    The emulator fails on its own primary key instead, so here they reach it in turn.
+    """
+    session = import_module("google.auth.transport.requests").AuthorizedSession
+    send, turn = session.request, threading.RLock()
+
+    def in_turn(self, method, url, *more, **settings):
+        with turn if method == "POST" and "/jobs" in url else nullcontext():
+            return send(self, method, url, *more, **settings)
+
+    monkeypatch.setattr(session, "request", in_turn)
 
 
 @pytest.fixture

@@ -78,6 +78,7 @@ def test_a_failure_at_every_call_of_publishing(site, action, after):
 
 
 @pytest.mark.parametrize("same_file", [True, False])
+@pytest.mark.usefixtures("atomic_job_ids")
 def test_two_loads_at_once(site, delivery, same_file):
     other = delivery if same_file else site.put("other.csv", "id,name\n4,Di\n")
     both_have_read = threading.Barrier(2, timeout=60)

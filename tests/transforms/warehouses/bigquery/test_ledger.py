@@ -142,6 +142,7 @@ def test_the_loser_of_a_turn_takes_the_next_and_keeps_the_winners_history(load, 
     assert (load.rows(), history(load)) == ([(1, None, 1), (2, 2, None)], ["a", "b"])
 
 
+@pytest.mark.usefixtures("atomic_job_ids")
 def test_twins_at_once_land_once(load):
     load("n:INT64", [(0,)])
     twin, other = load.stage("n:INT64", [(1,)]), load.stage("n:INT64", [(2,)])
