@@ -25,6 +25,8 @@ from beamload.transforms import (
     UsageError,
     WriteToDuckDB,
 )
+from beamload.transforms.formats import blocks, text
+from beamload.transforms.writing import staging
 from tests.samples import parquet
 from tests.support import load, run, write
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
@@ -159,6 +161,21 @@ def test_staged_parquet_is_appended_to_and_replaced(people, tmp_path):
     assert stage() == [1, 2, 3]
     assert sorted(stage()) == [1, 1, 2, 2, 3, 3]
     assert stage(if_exists="replace") == [1, 2, 3]
+
+
+@pytest.mark.parametrize("refitted", [False, True])
+def test_the_files_of_one_split_keep_the_inputs_order(refitted, tmp_path, monkeypatch):
+    monkeypatch.setattr(staging, "_FILE_SIZE", 1)
+    monkeypatch.setattr(text, "_READ_SIZE", 100)
+    monkeypatch.setattr(blocks, "BLOCK_SIZE", 1)
+    source, out = write(tmp_path / "n.csv", "\n".join(["n", *map(str, range(400))])), tmp_path / "o"
+    if refitted:
+        first = write(tmp_path / "first.csv", "n\n0.5\n")
+        run(lambda p: p | ReadFiles(first) | StageParquet(out))
+    run(lambda p: p | ReadFiles(source) | StageParquet(out), "--direct_num_workers=2")
+    files = [pq.read_table(file)["n"].to_pylist() for file in sorted(out.glob("*.parquet"))]
+    assert len(files) > 10
+    assert [n for file in files for n in file if n != Decimal("0.5")] == list(range(400))
 
 
 def test_wrong_uses_are_refused_while_the_graph_is_built(people):

@@ -32,6 +32,8 @@ class StagedFile(NamedTuple):
     size: int
     order: Order = ("", 0)
     """The source of its first row, by which files are put back in the input's order."""
+    rank: tuple[int, ...] = ()
+    """Its place among the files of the same `order`."""
 
 
 @dataclass(frozen=True)

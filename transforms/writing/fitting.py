@@ -41,7 +41,7 @@ def fit(
             yield from rejects
             stager.add(batch, columns, origins, staged.file.order)
         stager.close()
-        yield from (new.file for new in stager.files)
+        yield from (new._replace(rank=staged.file.rank + new.rank) for new, _ in stager.files)
     yield receipt.tally
 
 

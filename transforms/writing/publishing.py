@@ -131,7 +131,7 @@ def _report(draft: Draft, warehouse: Warehouse, run: Run) -> LoadReport:
 
 def _in_order(files: Iterable[StagedFile]) -> list[StagedFile]:
     """The input's order, and the same on every try."""
-    return sorted(files, key=lambda file: (file.order, file.uri))
+    return sorted(files, key=lambda file: (file.order, file.rank, file.uri))
 
 
 def _own(draft: Draft) -> Draft:

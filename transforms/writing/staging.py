@@ -74,7 +74,7 @@ class Stager:
                 self._writer.add_key_value_metadata({ORIGINS_KEY: b"\n".join(self._origins)})
             self._writer.close()
             size = self._stream.tell()
-        file = StagedFile(self._uri, self._rows, size, self._order)
+        file = StagedFile(self._uri, self._rows, size, self._order, (len(self.files),))
         self.files.append(Staged(file, self._columns))
         self._receipt.tally.counts["staged"] += file.rows
         self._receipt.note_place(self._columns, file.order)
