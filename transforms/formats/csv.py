@@ -8,7 +8,6 @@ from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from beamload.transforms.errors import LoadError
 from beamload.transforms.formats import extension
