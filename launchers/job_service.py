@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import grpc
@@ -13,6 +14,7 @@ from apache_beam.runners.portability.portable_runner import TERMINAL_STATES
 
 from beamload.launchers.runners import flink_cluster
 from beamload.transforms.errors import LoadError
+from beamload.transforms.retries import retried
 
 _TIMEOUT_SECONDS = 30
 
@@ -99,12 +101,19 @@ class _Flink:
         self._request("PATCH", f"{job_id}?mode=cancel")
 
     def _request(self, method: str, path: str) -> requests.Response:
+        ask = partial(requests.request, method, f"{self._url}/jobs/{path}")
         try:
-            answer = requests.request(method, f"{self._url}/jobs/{path}", timeout=_TIMEOUT_SECONDS)
+            # A busy cluster can be late, and giving up would leave the job running.
+            answer = retried(partial(ask, timeout=_TIMEOUT_SECONDS), _is_late)
             answer.raise_for_status()
         except requests.RequestException as error:
-            cause = error if isinstance(error, requests.HTTPError) else "no connection"
+            cause = "timed out" if _is_late(error) else "no connection"
+            cause = str(error) if isinstance(error, requests.HTTPError) else cause
             raise LoadError(
                 f"The Flink cluster at {self._url} did not answer ({cause}). Check flink_master."
             ) from None
         return answer
+
+
+def _is_late(error: BaseException) -> bool:
+    return isinstance(error, requests.ReadTimeout)

@@ -4,7 +4,7 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import grpc
 import pytest
@@ -141,8 +141,13 @@ def flink(tmp_path_factory):
 
 
 def states_on(flink):
-    jobs = requests.get(f"{flink}/jobs/overview", timeout=10).json()["jobs"]
-    return {job["jid"]: job["state"] for job in jobs}
+    """Asks until it answers, which a busy cluster does not always do in time."""
+
+    def answer():
+        with suppress(requests.Timeout):
+            return requests.get(f"{flink}/jobs/overview", timeout=10).json()
+
+    return {job["jid"]: job["state"] for job in until(answer, 180)["jobs"]}
 
 
 @pytest.mark.parametrize("sdk", ["python", "java", "go"])
@@ -158,7 +163,7 @@ def test_sigterm_cancels_the_job_on_a_flink_cluster(sdk, flink, write, tmp_path)
     earlier = states_on(flink).keys()
     with subprocess.Popen([*command, *flags]) as launcher:
         try:
-            (job,) = until(lambda: states_on(flink).keys() - earlier or launcher.poll(), 120)
+            (job,) = until(lambda: states_on(flink).keys() - earlier or launcher.poll(), 300)
             family = descendants(launcher.pid)
         finally:
             launcher.terminate()

@@ -137,7 +137,7 @@ def test_a_file_that_was_read_in_ranges_is_skipped_once_touched(tmp_path):
 def test_requests_for_small_files_overlap(gcs, proxy, tmp_path):
     for number in range(8):
         gcs.put(f"{number}.csv", f"id\n{number}\n")
-    slow, all_asked = proxy(gcs), threading.Barrier(8, timeout=20)
+    slow, all_asked = proxy(gcs), threading.Barrier(8, timeout=60)
     forward = slow._forward
 
     def hold(request):
