@@ -17,6 +17,8 @@ from beamload.transforms.schema.casting import valid_utf8
 CACHED_SIZE = 256 << 10
 """Work is quickest in pieces that stay in the processor's cache."""
 LINE_END = r"(?:\r\n|\n|\r)"
+_RUN = 64
+"""Records to one match, whose start costs as much as some tens of bytes."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,15 @@ class Block:
         """A NumPy mask of the records that match whole. The pattern is over bytes."""
         found = pc.match_substring_regex(self.records, f"(?s)^(?:{pattern})$")
         return found.to_numpy(zero_copy_only=False)
+
+    def misses(self, line: str) -> "Block":
+        """The records that do not match a pattern of one whole line. Quick where they are few."""
+        bounds = np.append(self.offsets[:-1:_RUN], self.offsets[-1])
+        passed = Block(self.data, bounds, self.origins[::_RUN]).matches(f"(?:{line})*")
+        if passed.all():
+            return self.slice(0, 0)
+        doubtful = self.filter(np.repeat(~passed, _RUN)[: len(self)])
+        return doubtful.filter(~doubtful.matches(line))
 
     def is_utf8(self) -> Any:
         try:
@@ -134,8 +145,13 @@ def line_offsets(data: bytes) -> Indices:
 
 def places_of(wanted: bytes, data: bytes | memoryview) -> Indices:
     """Where any of these bytes stands."""
-    codes, places = np.frombuffer(data, np.uint8), [np.zeros(0, np.int64)]
+    codes, packed = np.frombuffer(data, np.uint8), [np.zeros(0, np.uint8)]
     for start in range(0, len(codes), CACHED_SIZE):
         piece = codes[start : start + CACHED_SIZE]
-        places.append(reduce(or_, (piece == byte for byte in wanted)).nonzero()[0] + start)
-    return np.concatenate(places)
+        packed.append(np.packbits(reduce(or_, (piece == byte for byte in wanted))))
+    # As bits, there is an eighth as much to search.
+    bits = np.concatenate(packed)
+    eights = np.flatnonzero(bits != 0)
+    found = np.flatnonzero(np.unpackbits(bits[eights]).view(bool))
+    places: Indices = (eights[found >> 3] << 3) | (found & 7)
+    return places

@@ -137,7 +137,7 @@ def _read_carefully(
     block: Block, lanes: Lanes, parser: Parser, rules: Sequence[Rule]
 ) -> Iterator[Decoded | Skipped]:
     """The parser takes the records that a pattern has cleared for it, and Python the others."""
-    cleared = block.matches(lanes.pattern) & block.is_utf8()
+    cleared = block.matches(lanes.pattern)
     pieces: list[Piece] = []
     waiting = [(np.flatnonzero(cleared), block.filter(cleared))] if cleared.any() else []
     while waiting:

@@ -1,6 +1,6 @@
 """RE2 patterns of JSON records. Under fixed keys and types JSON is a regular language.
 
-They leave repeated keys and most wrong commas to the parser, which keeps them short.
+They match only UTF-8. To stay short, they leave repeated keys and most wrong commas to the parser.
 """
 
 import json
@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from beamload.transforms.formats.blocks import literal
+from beamload.transforms.formats.blocks import LINE_END, literal
 from beamload.transforms.schema import numbers
 from beamload.transforms.schema.binding import Rule
+from beamload.transforms.schema.casting import BEYOND_ASCII
 from beamload.transforms.schema.columns import DECIMALS
 from beamload.transforms.schema.inference import NUMBER_TYPES
 from beamload.transforms.schema.parsing import plain_pattern
@@ -19,7 +20,8 @@ from beamload.transforms.schema.parsing import plain_pattern
 GAP = r"[ \t]*"
 _HEX = "[0-9a-fA-F]"
 STRING = (
-    rf'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u(?:[0-9a-ce-fA-CE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}'
+    rf'"(?:[^"\\\x00-\x1f\x80-\xff]|{BEYOND_ASCII}|\\["\\/bfnrt]'
+    rf"|\\u(?:[0-9a-ce-fA-CE-F]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}"
     rf'|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}))*"'
 )
 NOTHING = r"[^\x00-\xff]"
@@ -87,4 +89,4 @@ def array_pattern(item: str) -> str:
 
 
 def record_pattern(members: str) -> str:
-    return rf"{GAP}{members}[ \t\r\n]*" if len(members) < _LONGEST_PATTERN else NOTHING
+    return f"{GAP}{members}{GAP}{LINE_END}" if len(members) < _LONGEST_PATTERN else NOTHING

@@ -23,6 +23,8 @@ from beamload.transforms.schema.inference import SPELLED_TYPES
 from beamload.transforms.schema.json_text import Number, parse_json
 from beamload.transforms.schema.profile import MAX_COLUMNS, MAX_DEPTH, Profile
 
+_SEED_ROWS = 1000
+
 
 def parse_record(data: bytes) -> dict[str, Any] | None:
     """None for a blank line. A ValueError says why the record is a reject."""
@@ -66,9 +68,15 @@ class JsonProfiler:
 
     def add(self, block: Block) -> bool:
         """Takes in the records. Says whether none is blank or, as far as is seen here, bad."""
-        utf8 = block.is_utf8()
-        regular, count = bool(utf8.all()), 16
-        odd = block.filter(utf8 & ~block.matches(self._pattern))
+        regular = True
+        if self._pattern == NOTHING:
+            # Each change of the pattern costs a pass, so the first ones are over a few records.
+            regular, block = self._learn(block.slice(0, _SEED_ROWS)), block.slice(_SEED_ROWS)
+        return self._learn(block) and regular
+
+    def _learn(self, block: Block) -> bool:
+        regular, count = True, 4
+        odd = block.misses(self._pattern)
         while len(odd):
             first, odd = odd.slice(0, count), odd.slice(count)
             for row, data in enumerate(first.records.to_pylist()):

@@ -29,11 +29,11 @@ from beamload.transforms.schema.parsing import (
 from beamload.transforms.schema.profile import Profile
 
 Cast = tuple[pa.Array, Problems]
-_UTF8 = (
-    r"^(?:[\x00-\x7f]|[\xc2-\xdf][\x80-\xbf]|(?:\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]"
-    r"|\xed[\x80-\x9f]|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])"
-    r"[\x80-\xbf])*$"
+BEYOND_ASCII = (
+    r"(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f]"
+    r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf]"
 )
+"""The bytes of any other character in UTF-8."""
 _NULL_ITEM = "holds a null, which an ARRAY cannot; declare the column as JSON"
 
 
@@ -167,7 +167,7 @@ def note_null_items(profile: Profile, values: pa.Array) -> None:
 
 
 def valid_utf8(data: pa.Array) -> pa.Array:
-    return pc.match_substring_regex(data, _UTF8)
+    return pc.match_substring_regex(data, rf"^(?:[\x00-\x7f]|{BEYOND_ASCII})*$")
 
 
 def _cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
@@ -199,10 +199,14 @@ def _decimals(floats: pa.Array, scale: int, target: pa.DataType) -> pa.Array:
 
     The parser and the product each err by a part in 2**53: under a quarter of a unit in all.
     """
-    units = np.rint(floats.fill_null(0).to_numpy() * float(10**scale)).astype(np.int64)
-    return (
-        pa.array(units, mask=_nulls(floats)).view(pa.decimal64(18, scale)).cast(target, safe=False)
-    )
+    filled = floats.fill_null(0) if floats.null_count else floats
+    units = np.rint(filled.to_numpy() * float(10**scale)).astype(np.int64)
+    short, factor = pa.array(units, mask=_nulls(floats)), 10 ** (target.scale - scale)
+    if target.bit_width != 128 or int(abs(units).max(initial=1)) * factor >= 2**63:
+        return short.view(pa.decimal64(18, scale)).cast(target, safe=False)
+    # The low word and the sign, in a fraction of the time that the cast takes.
+    words = np.stack([units * factor, units >> 63], axis=1)
+    return pa.Array.from_buffers(target, len(short), [short.buffers()[0], pa.py_buffer(words)])
 
 
 def _nulls(values: pa.Array) -> Any:

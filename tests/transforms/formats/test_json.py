@@ -63,6 +63,17 @@ def test_the_last_of_many_records_decides_the_type(read, usual, odd, kind, last)
     assert (result.types["v"], result["v"][-1], len(result.rows)) == (kind, last, 2001)
 
 
+@pytest.mark.parametrize("place", [1, 999, 1000, 1063, 1064, 1199])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_no_odd_record_hides_among_the_usual_ones(read, place, end):
+    lines = ['{"v": 1}'] * 1200
+    lines[place] = '{"v": 0.5}'
+    assert read(end.join(lines), "a.jsonl")["v"][place] == Decimal("0.5")
+    lines[place] = '{"v": 1}{"v": 1}'
+    result = read(end.join(lines), "a.jsonl")
+    assert (len(result.rows), [reject.line for reject in result.rejects]) == (1199, [place + 1])
+
+
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
@@ -81,9 +92,12 @@ def test_the_last_of_many_records_decides_the_type(read, usual, odd, kind, last)
         (b'{"day": "2024-02-30"}', "not a day of the calendar"),
         (b'{"s": "\\ud800"}', "surrogate"),
         (b'{"s": "\xe9"}', "--encoding"),
+        (b'{"s": "\xc0\xaf"}', "--encoding"),
+        (b'{"s": "\xed\xa0\x80"}', "--encoding"),
+        (b'{"s": "\xf4\x90\x80\x80"}', "--encoding"),
         (b'{"s": ' + b"[" * 5000 + b"]" * 5000 + b"}", "nested more than 100"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_one_bad_line_is_one_reject(read, line, reason):
     good = b'{"id": 1, "day": "2024-01-31", "s": "x"}\n' * 100

@@ -107,6 +107,12 @@ def test_decimals_are_exact_on_both_sides_of_what_a_float_holds(extension, kind,
     assert read(content, extension, schema=f"k,v:{kind}")[1:] == ([("k", v) for v in values], [])
 
 
+@pytest.mark.parametrize("value", ["9223372036.85", "9223372036.86", "-9223372036.86", "-0.01"])
+def test_decimals_are_exact_on_both_sides_of_what_64_bits_hold(value):
+    rows = read(f"k,v\nk,{value}\nk,\n", "csv", schema="k,v:NUMERIC")[1]
+    assert rows == [("k", Decimal(value)), ("k", None)]
+
+
 PIECES = ['"', '""', ",", "\n", "\r\n", "\r", "1", "é", "x,2\n", '"a\nb",3\n', '5" disk,4\n']
 
 
