@@ -10,7 +10,7 @@ from beamload.transforms.warehouses.base import Landed, Plan, Table, Warehouse, 
 from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
-from beamload.transforms.writing.sources import Sources, gathered, note_copies
+from beamload.transforms.writing.sources import Listing, gathered, note_copies
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Draft:
 
 
 def plan_load(
-    receipt: Receipt, sources: Sources, warehouse: Warehouse, run: Run, max_bad_records: int
+    receipt: Receipt, sources: Listing, warehouse: Warehouse, run: Run, max_bad_records: int
 ) -> Draft:
     draft = Draft(Receipt())
     draft.receipt.absorb(receipt)

@@ -14,7 +14,7 @@ from beamload.transforms.warehouses.base import StagedFile, Warehouse
 from beamload.transforms.writing.planning import Draft
 from beamload.transforms.writing.reject_sinks import save_to_file, save_to_table
 from beamload.transforms.writing.run import Run
-from beamload.transforms.writing.sources import Sources, gathered
+from beamload.transforms.writing.sources import Listing, gathered
 
 
 def gate(
@@ -59,7 +59,7 @@ def prepare(files: Iterable[StagedFile], draft: Draft, warehouse: Warehouse) -> 
 def publish(
     draft: Draft,
     files: Iterable[StagedFile],
-    sources: Sources,
+    sources: Listing,
     rejects: Iterable[Reject],
     prepared: Sequence[tuple[Any, Tally]],
     warehouse: Warehouse,

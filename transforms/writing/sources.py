@@ -16,11 +16,11 @@ class Source(NamedTuple):
     """Its earlier rows are to go."""
 
 
-Sources = Iterable[Source | Term]
-"""With the terms of the checksums that were taken while reading."""
+Listing = Iterable[Source | Term]
+"""A load's sources, with the terms of the checksums that were taken while reading."""
 
 
-def gathered(sources: Sources) -> tuple[tuple[StoredFile, ...], tuple[str, ...]]:
+def gathered(sources: Listing) -> tuple[tuple[StoredFile, ...], tuple[str, ...]]:
     """The files in order, each with its checksum, and the names of those that replace rows."""
     files, replacing, terms = list[StoredFile](), [], dict[str, Term]()
     for item in sources:
