@@ -1,6 +1,6 @@
 """Records that lie end to end in a buffer, and where its lines end."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import or_
@@ -135,22 +135,28 @@ def literal(data: bytes) -> str:
 
 def line_offsets(data: bytes) -> Indices:
     """0 and the end of each whole line. A last CR may be half of a CRLF, so it ends none yet."""
-    ends = places_of(b"\n", data)
-    if b"\r" in data:
-        returns = places_of(b"\r", memoryview(data)[:-1])
-        if len(alone := returns[np.frombuffer(data, np.uint8)[returns + 1] != 10]):
-            ends = np.union1d(ends, alone)
-    return np.concatenate([[0], ends + 1])
+    codes = np.frombuffer(data, np.uint8)
+
+    def line_ends(piece: slice) -> Any:
+        ends = codes[piece] == 10
+        if data.find(b"\r", piece.start, piece.stop) >= 0:
+            following = codes[1:][piece]
+            ends[: len(following)] |= (codes[:-1][piece] == 13) & (following != 10)
+        return ends
+
+    return np.concatenate([[0], _places(line_ends, len(codes)) + 1])
 
 
 def places_of(wanted: bytes, data: bytes | memoryview) -> Indices:
     """Where any of these bytes stands."""
-    codes, packed = np.frombuffer(data, np.uint8), [np.zeros(0, np.uint8)]
-    for start in range(0, len(codes), CACHED_SIZE):
-        piece = codes[start : start + CACHED_SIZE]
-        packed.append(np.packbits(reduce(or_, (piece == byte for byte in wanted))))
-    # As bits, there is an eighth as much to search.
-    bits = np.concatenate(packed)
+    codes = np.frombuffer(data, np.uint8)
+    return _places(lambda piece: reduce(or_, (codes[piece] == b for b in wanted)), len(codes))
+
+
+def _places(mask_of: Callable[[slice], Any], size: int) -> Indices:
+    """Where a mask is true. It is made in pieces, and searched as bits, eight at a time."""
+    pieces = (slice(start, start + CACHED_SIZE) for start in range(0, size or 1, CACHED_SIZE))
+    bits = np.concatenate([np.packbits(mask_of(piece)) for piece in pieces])
     eights = np.flatnonzero(bits != 0)
     found = np.flatnonzero(np.unpackbits(bits[eights]).view(bool))
     places: Indices = (eights[found >> 3] << 3) | (found & 7)
