@@ -17,6 +17,7 @@ _DUCKDB_TYPES = {
     pa.int64(): "BIGINT",
     pa.float64(): "DOUBLE",
     pa.bool_(): "BOOLEAN",
+    pa.date32(): "DATE",
 }
 
 
@@ -51,12 +52,13 @@ class Parser:
 
     def _with_arrow(self, block: Block) -> pa.Table | None:
         size = max(_PARSE_SIZE, 2 * int(np.diff(block.offsets).max()))
+        schema = pa.schema(_with_dates_as_text(pa.struct(self._schema)))
         try:
             table = pyarrow.json.read_json(
                 pa.BufferReader(block.content),
                 pyarrow.json.ReadOptions(use_threads=False, block_size=size),
                 pyarrow.json.ParseOptions(
-                    explicit_schema=self._schema, unexpected_field_behavior="ignore"
+                    explicit_schema=schema, unexpected_field_behavior="ignore"
                 ),
             )
         except pa.ArrowInvalid:
@@ -80,3 +82,12 @@ def _structure(kind: pa.DataType) -> Any:
         distinct = len({name.lower() for name in fields}) == len(fields)
         return fields if fields and distinct and all(fields.values()) else None
     return _DUCKDB_TYPES.get(kind)
+
+
+def _with_dates_as_text(kind: pa.DataType) -> pa.DataType:
+    """Arrow's parser reads a date only from a number."""
+    if pa.types.is_list(kind):
+        return pa.list_(_with_dates_as_text(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_with_dates_as_text(field.type)) for field in kind])
+    return pa.string() if kind == pa.date32() else kind

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from beamload.transforms.formats.blocks import LINE_END, literal
-from beamload.transforms.schema import numbers
+from beamload.transforms.schema import dates, numbers
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.casting import BEYOND_ASCII
 from beamload.transforms.schema.columns import DECIMALS
@@ -58,6 +58,8 @@ class Lanes:
             return NOTHING, pa.null()
         if column.type not in (*NUMBER_TYPES, "BOOL") or (profile.strings and not profile.bare):
             self.safe &= not (profile.bare or profile.items or profile.fields is not None)
+            if column.type == "DATE" and rule.spelling.proven:
+                return f'"{dates.ISO_DATE}"', pa.date32()
             return STRING, pa.string()
         proven = rule.spelling.proven and not profile.strings
         self.safe &= proven
