@@ -45,6 +45,16 @@ def test_loads_then_sql_with_a_report_for_each_table(job, tmp_path):
     assert database.rows("seen") == [{"day": "012", "kept": "${day}", "n": 2}]
 
 
+@pytest.mark.parametrize("shift", range(3))
+def test_sql_that_fails_on_text_beyond_ascii_is_reported(job, shift):
+    text = "a" * shift + "€" * 100
+    write(job, f"{textwrap.dedent(JOB)}  - SELECT '{text}'::JSON\n")
+    outcome = beamload("run", job, "--var", "day=012")
+    assert outcome.status == 1
+    assert "cities was loaded, but SQL 2 after it failed" in outcome.err
+    assert "Malformed JSON" in outcome.err
+
+
 def test_a_table_that_fails_stops_the_sql_and_not_the_others(job, tmp_path):
     write(tmp_path / "in/people-012.csv", "id\nx\n")
     outcome = beamload("run", job, "--var", "day=012", "--json")

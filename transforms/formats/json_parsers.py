@@ -36,7 +36,8 @@ class Parser:
         if self._structure:
             try:
                 return self._with_duckdb(block)
-            except duckdb.InvalidInputException:
+            # DuckDB's message quotes the record, and may cut it inside a character.
+            except (duckdb.InvalidInputException, UnicodeDecodeError):
                 self._structure = None
         return self._with_arrow(block)
 

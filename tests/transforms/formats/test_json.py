@@ -141,6 +141,13 @@ def test_a_parser_converts_nothing_by_its_own_rules(read, kind, usual, odd, last
     assert [*map(repr, result["v"][100:]), *(None for _ in result.rejects)] == [last]
 
 
+@pytest.mark.parametrize("shift", range(3))
+def test_a_record_that_lacks_a_key_keeps_its_text_beyond_ascii(read, shift):
+    text = "a" * shift + "€" * 100
+    result = read(f'{{"a": "x", "b": 1}}\n{{"a": "{text}"}}\n', "a.jsonl")
+    assert (result["a"], result["b"], result.rejects) == (["x", text], [1, None], [])
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -93,6 +93,17 @@ def test_any_table_comes_back_equal(extension, table, split_size):
     assert read(content, extension, schema=schema, split_size=split_size) == expected
 
 
+@seeded
+@given(table=tables(), padding=st.text("aé€😀", min_size=20))
+def test_json_without_its_nulls_or_escapes_comes_back_equal(table, padding):
+    kinds, rows = table[0], [row | {"k": padding} for row in table[1]]
+    sparse = ({key: value for key, value in row.items() if value is not None} for row in rows)
+    content = "".join(f"{json.dumps(row, default=_text, ensure_ascii=False)}\n" for row in sparse)
+    schema = ",".join(f"{name}:{kind}" for name, kind in kinds.items())
+    expected = kinds, [tuple(row.values()) for row in rows], []
+    assert read(content, "jsonl", schema=schema) == expected
+
+
 @pytest.mark.parametrize("extension", ["csv", "jsonl"])
 @pytest.mark.parametrize("kind", ["NUMERIC", "BIGNUMERIC", "NUMERIC(17, 8)"])
 @pytest.mark.parametrize(("whole", "scale"), [(9, 6), (7, 8), (9, 7), (9, 8), (1, 2)])

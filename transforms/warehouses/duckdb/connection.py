@@ -30,10 +30,17 @@ def connected(path: str) -> Iterator[Connection]:
             database.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
             database.execute("SET enable_progress_bar = false")
             yield database
-    except (duckdb.Error, OSError) as error:
-        cause = str(error).partition("\n")[0].partition(" See also")[0].rstrip(".")
+    except (duckdb.Error, OSError, UnicodeDecodeError) as error:
+        cause = _message(error).partition("\n")[0].partition(" See also")[0].rstrip(".")
         fix = " Close the program that has it open." if _is_locked(error) else ""
         raise LoadError(f"DuckDB cannot do this in {path}: {cause}.{fix}") from None
+
+
+def _message(error: Exception) -> str:
+    """DuckDB cannot decode its own message when that cuts quoted JSON inside a character."""
+    if isinstance(error, UnicodeDecodeError):
+        return error.object.decode(errors="replace")
+    return str(error)
 
 
 def _is_locked(error: BaseException) -> bool:
