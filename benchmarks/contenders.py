@@ -77,11 +77,26 @@ def duckdb_all_rows(source, output):
     _duckdb(f"{reader}($source, sample_size = -1)", source, output)
 
 
-def polars(source, output):
+def _polars(source, output):
     import polars
 
-    imported()
     polars.scan_csv(source, try_parse_dates=True).sink_parquet(f"{output}/all.parquet")
+
+
+def polars(source, output):
+    import polars  # noqa: F401
+
+    imported()
+    _polars(source, output)
+
+
+def polars_in_beam(source, output):
+    """A floor for any loader on Beam: the fastest peer as the only step, with no checks."""
+    import apache_beam as beam
+    import polars  # noqa: F401
+
+    imported()
+    run_beam(lambda p: p | beam.Impulse() | beam.Map(lambda _: _polars(source, output)))
 
 
 def dlt(source, output):

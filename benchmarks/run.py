@@ -17,6 +17,7 @@ RUNS = {
     "CSV: DuckDB, types from a sample": ("duckdb", "csv", "csv"),
     "CSV: DuckDB, types from all rows": ("duckdb_all_rows", "csv", "csv"),
     "CSV: Polars": ("polars", "csv", "csv"),
+    "CSV: Polars as one step in Beam": ("polars_in_beam", "csv", "csv"),
     "CSV: dlt, Arrow path": ("dlt", "csv", "csv"),
     "CSV: Beam ReadFromText, to JSON": ("beam_text", "csv", "csv", SCHEMA),
     "JSON Lines: beamload, declared types": ("beamload", "json_lines", "csv", SCHEMA),
