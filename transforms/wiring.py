@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.pvalue import AsIter, PBegin, PCollection, TaggedOutput
+from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 
 import beamload.transforms.coders  # noqa: F401
 from beamload.transforms.errors import UsageError
@@ -173,19 +173,17 @@ def origins_above(collection: PCollection) -> list[Origin]:
 
 def guard(origin: Origin, access: Access) -> None:
     """Fails the pipeline for a step whose rows go to no writer of ours."""
-    check = beam.ParDo(_Guard(origin.gate, access), AsIter(origin.counts), AsIter(origin.rejects))
-    _ = PBegin(origin.counts.pipeline) | "Once" >> beam.Impulse() | "Guard" >> check
+    # With the counts as a second side input, Flink's scheduler deadlocks.
+    total = origin.counts | "Count" >> beam.CombineGlobally(Merge(Tally)).without_defaults()
+    _ = total | "Guard" >> beam.ParDo(_Guard(origin.gate, access), AsIter(origin.rejects))
 
 
 class _Guard(beam.DoFn):
     def __init__(self, gate: Gate, access: Access) -> None:
         self._gate, self._access, self._load_id = gate, access, Run.new(None, None).load_id
 
-    def process(self, _: bytes, counts: Iterable[Tally], rejects: Iterable[Reject]) -> None:
+    def process(self, tally: Tally, rejects: Iterable[Reject]) -> None:
         if not self._gate.claimed:
-            tally = Tally()
-            for some in counts:
-                tally.absorb(some)
             tally.check(self._gate.max_bad_records)
             if tally.rejected and self._gate.rejects:
                 save_to_file(rejects, self._gate.rejects, self._load_id, self._access)

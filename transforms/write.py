@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import GoogleCloudOptions
-from apache_beam.pvalue import AsIter, AsList, AsSingleton, PBegin, PCollection, TaggedOutput
+from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
 from beamload.transforms.errors import UsageError
@@ -115,15 +115,11 @@ def write(
         "rejects", "files", main="receipts"
     )
     listed = () if sources is None else AsIter(sources)
-    total = (
+    draft = (
         (staged.receipts, *receipts, *(origin.counts for origin in origins))
         | "AllReceipts" >> beam.Flatten()
-        | "MergeReceipts" >> beam.CombineGlobally(Merge(Receipt)).without_defaults()
-    )
-    draft = (
-        PBegin(batches.pipeline)
-        | "Once" >> beam.Impulse()
-        | "Plan" >> beam.Map(_plan, AsSingleton(total, Receipt()), listed, warehouse, run, limit)
+        | "MergeReceipts" >> beam.CombineGlobally(Merge(Receipt))
+        | "Plan" >> beam.Map(plan_load, listed, warehouse, run, limit)
     )
     fitted = (
         staged.files
@@ -172,10 +168,6 @@ class _Stage(beam.DoFn):
         receipt, files = self._intake.finish()
         yield GlobalWindows.windowed_value(receipt)
         yield from (TaggedOutput("files", GlobalWindows.windowed_value(file)) for file in files)
-
-
-def _plan(_: bytes, *arguments: Any) -> Draft:
-    return plan_load(*arguments)
 
 
 def _fit(staged: Any, draft: Draft, warehouse: Warehouse, run: Run, limit: int) -> Iterator[Any]:
