@@ -17,6 +17,10 @@ _AT_ONCE = 16
 # With a little more, the questions asked of a file's start are one request.
 _HEAD = HEAD_SIZE + 16
 
+# glibc keeps up to twice the largest buffer that it has seen freed. Without this one, which is
+# never touched, it hands the blocks' memory back after each split and faults it in for the next.
+bytes(6 * BLOCK_SIZE)
+
 
 def opened(
     parts: Sequence[Part],
