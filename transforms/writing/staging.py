@@ -98,16 +98,21 @@ class Stager:
             stores.store_for(self._uri, access).create(self._uri)
         )
         # Dictionaries and statistics on every column would double the time that writing takes.
-        flat = [field.name for field in table.schema if not pa.types.is_nested(field.type)]
-        sample = table.slice(0, _SAMPLE)
         writer = pq.ParquetWriter(
             self._stream,
             table.schema,
-            use_dictionary=[name for name in flat if len(sample[name].unique()) * 8 < _SAMPLE],
+            use_dictionary=[name for name in table.column_names if _repeats(table[name])],
             write_statistics=False,
             data_page_size=_PAGE_SIZE,
         )
         return self._open.enter_context(writer)
+
+
+def _repeats(values: pa.ChunkedArray) -> bool:
+    if pa.types.is_nested(values.type):
+        return False
+    # Dates do, though a sample is too small to show it.
+    return bool(values.type == pa.date32() or len(values[:_SAMPLE].unique()) * 8 < _SAMPLE)
 
 
 def null_keys(batch: pa.RecordBatch, columns: Schema, key: Sequence[str]) -> Problems:
