@@ -63,14 +63,14 @@ class Block:
         found = pc.match_substring_regex(self.records, f"(?s)^(?:{pattern})$")
         return found.to_numpy(zero_copy_only=False)
 
-    def misses(self, line: str) -> "Block":
-        """The records that do not match a pattern of one whole line. Quick where they are few."""
+    def matches_line(self, line: str) -> Any:
+        """Like `matches`, for a pattern of exactly one line. Quicker where few records fail."""
         bounds = np.append(self.offsets[:-1:_RUN], self.offsets[-1])
-        passed = Block(self.data, bounds, self.origins[::_RUN]).matches(f"(?:{line})*")
-        if passed.all():
-            return self.slice(0, 0)
-        doubtful = self.filter(np.repeat(~passed, _RUN)[: len(self)])
-        return doubtful.filter(~doubtful.matches(line))
+        runs = Block(self.data, bounds, self.origins[::_RUN])
+        passed = np.repeat(runs.matches(f"(?:{line})*"), _RUN)[: len(self)]
+        if not passed.all():
+            passed[~passed] = self.filter(~passed).matches(line)
+        return passed
 
     def is_utf8(self) -> Any:
         try:

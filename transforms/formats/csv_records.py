@@ -117,7 +117,7 @@ class Grammar:
         for block in blocks:
             lines = Block.concat([held, block]) if held else block
             wanted = pattern(lines)
-            fitting = lines.matches(wanted) if wanted else np.zeros(len(lines), bool)
+            fitting = self._whole_records(lines, wanted)
             starts = np.flatnonzero(np.concatenate([[True], ~self._ends_open(lines, fitting)]))
             if end is not None:
                 starts = starts[: np.searchsorted(lines.offsets[starts], end - lines.position) + 1]
@@ -193,6 +193,13 @@ class Grammar:
             texts = pc.replace_with_mask(texts, rows, cut)
         filling = pc.binary_repeat(mark, pa.array((width - counts).clip(0)))
         return pc.binary_join_element_wise(texts, filling, b"\n", b"")
+
+    def _whole_records(self, lines: Block, record: str | None) -> Any:
+        """Mask of the lines that match a record's pattern, each on its own."""
+        if record is None:
+            return np.zeros(len(lines), bool)
+        unbroken = rf"(?:[^{self.quote}\r\n]|{self.quote}{self.quote})*"
+        return lines.matches_line(record.replace(self.quoted_rest, unbroken))
 
     def _ends_open(self, lines: Block, fitting: Any) -> Any:
         """Mask of the lines that end inside a quoted field, the first starting outside one."""

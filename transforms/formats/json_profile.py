@@ -76,7 +76,7 @@ class JsonProfiler:
 
     def _learn(self, block: Block) -> bool:
         regular, count = True, 4
-        odd = block.misses(self._pattern)
+        odd = block.filter(~block.matches_line(self._pattern))
         while len(odd):
             first, odd = odd.slice(0, count), odd.slice(count)
             for row, data in enumerate(first.records.to_pylist()):
