@@ -47,6 +47,13 @@ def beamload_command(source, output):
     main(["load", source, "--to", f"{output}/w.duckdb"])
 
 
+def beamload_command_again(database, output):
+    import shutil
+
+    shutil.copy(database, f"{output}/w.duckdb")
+    beamload_command(database.replace("old.duckdb", "ten.csv"), output)
+
+
 def import_beam(source, output):
     import apache_beam  # noqa: F401
 

@@ -131,6 +131,25 @@ class Data:
         with self.csv.open("rb") as file:
             path.write_bytes(b"".join(islice(file, 11)))
 
+    @made("old.duckdb")
+    def old_table(self, path):
+        """The table of the ten rows, with a ledger of 100 other loads of 10,000 files each."""
+        program = Path(sys.executable).with_name("beamload")
+        command = [program, "load", self.ten_rows, "--to", path]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        with duckdb.connect(path) as database:
+            database.execute("""
+                CREATE OR REPLACE TABLE _beamload_loads AS
+                SELECT loads.* REPLACE (
+                    1 + n // 10000 AS sequence,
+                    'load-' || n // 10000 AS load_id,
+                    n < 10000 AS fresh,
+                    printf('gs://bucket/orders/day=%04d/part-%07d.csv', n // 10000, n) AS file_uri,
+                    printf('crc32c:%08x', n) AS file_checksum
+                )
+                FROM _beamload_loads AS loads, range(1000000) AS files(n)
+            """)
+
     def _copy(self, path, settings):
         types = {name: "DECIMAL(15,2)" for name, kind in COLUMNS.items() if kind == "NUMERIC"}
         query = f"COPY (FROM read_csv($source, types = $types)) TO $path ({settings})"

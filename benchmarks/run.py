@@ -39,6 +39,7 @@ RUNS = {
     "JSON array": ("beamload", "json_array", "csv"),
     "JSON array, a tenth": ("beamload", "tenth.json_array", "tenth.csv"),
     "Ten rows into DuckDB": ("beamload_command", "ten_rows", None),
+    "Ten rows, after a million files": ("beamload_command_again", "old_table", None),
     "Importing Beam": ("import_beam", "ten_rows", None),
 }
 _DECLARED, _INFERRED, *_ = RUNS

@@ -22,10 +22,11 @@ from beamload.transforms.options.writing import WriteOptions
 def history(to: str, table: str, files: bool, as_json: bool, **values: Any) -> None:
     """List the loads into a table, oldest first."""
     from beamload.transforms.warehouses import warehouse_class
+    from beamload.transforms.warehouses.ledger import ALL_FILES
 
     kind = warehouse_class(to)
     warehouse = kind(to, table, kind.Options.of(**given(values)))
-    loads = warehouse.history()
+    loads = warehouse.history(ALL_FILES)
     if as_json:
         for load in loads:
             listed = [file._asdict() for file in load.files]

@@ -27,6 +27,7 @@ from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.local import LocalStore
 from beamload.transforms.warehouses.base import StagedFile
 from beamload.transforms.warehouses.duckdb import DuckDB
+from beamload.transforms.warehouses.ledger import ALL_FILES
 from beamload.transforms.writing import publishing
 from beamload.transforms.writing.planning import plan_load
 from beamload.transforms.writing.receipt import Receipt
@@ -72,7 +73,7 @@ def test_bytes_fetched_for_a_large_file(extension, gcs, proxy, tmp_path):
 
 
 def checksums(database):
-    (loaded,) = Request.of("t", database, "t").warehouse.history()
+    (loaded,) = Request.of("t", database, "t").warehouse.history(ALL_FILES)
     return [file.checksum for file in loaded.files]
 
 

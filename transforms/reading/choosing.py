@@ -1,7 +1,7 @@
 """What the table and its ledger mean for a load: which files to read, and in which types."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.files import load_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.base import Table
-from beamload.transforms.warehouses.ledger import WITH_SOURCE, counted
+from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted
 from beamload.transforms.writing.planning import check_table
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.sources import Source
@@ -57,7 +57,7 @@ def table_context(request: Request, table: Table | None, *, transformed: bool) -
 
 
 class Survey:
-    """Looks at the table and the ledger once, and raises what is already known to be wrong."""
+    """Looks at the table and the ledger, and raises what is already known to be wrong."""
 
     def __init__(self, request: Request, load_id: str, staging: str, receipt: Receipt) -> None:
         self.request, self.receipt, warehouse = request, receipt, request.warehouse
@@ -66,22 +66,19 @@ class Survey:
         self.landed = any(load.load_id == load_id for load in history)
         if not self.landed:
             check_table(warehouse, self.table)
-        self.known: dict[str, Candidate] = {}
+        self._earlier: Sequence[Load] = ()
         receipt.reading = _digest(request.reading)
         if warehouse.options.if_exists == "append":
             if not request.ledger.force:
                 receipt.seen = history[-1].sequence if history else 0
-            for load in counted(history, self.table):
-                self.known.update((f.uri, Candidate(f, f, load.reading or "")) for f in load.files)
+            self._earlier = counted(history, self.table)
 
     def candidates(self) -> Iterator[Candidate]:
         """All files but those that are plainly as they were."""
         request, tally = self.request, self.receipt.tally
-        for file in (
-            matched_files(request.sources, request.reading, tally) if not self.landed else ()
-        ):
-            candidate = self.known.get(file.uri, Candidate(file))._replace(file=file)
-            known = candidate.known
+        files = () if self.landed else matched_files(request.sources, request.reading, tally)
+        for candidate in self._looked_up(files):
+            file, known = candidate.file, candidate.known
             if known and known[:3] == file[:3] and not request.ledger.force:
                 _skip(candidate, self.receipt)
                 continue
@@ -90,6 +87,16 @@ class Survey:
             yield candidate
         if tally.counts["files skipped"] and self.table and self.table.empty:
             tally.note("The table is empty, yet files were skipped. To load them, pass --force.")
+
+    def _looked_up(self, files: Iterable[StoredFile]) -> Iterable[Candidate]:
+        """Holds the listing and not the history, which grows for as long as the table lives."""
+        if not self._earlier:
+            return map(Candidate, files)
+        listed = {file.uri: Candidate(file) for file in files}
+        for load in self.request.warehouse.with_files(self._earlier, "file_uri", listed.keys()):
+            for known in load.files:
+                listed[known.uri] = Candidate(listed[known.uri].file, known, load.reading or "")
+        return listed.values()
 
 
 def choose(

@@ -1,7 +1,7 @@
 """The interface of a warehouse, and what the writer hands it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar, NamedTuple
@@ -13,7 +13,7 @@ from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.origins import Order
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.warehouses.ledger import Load
+from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, FileKey, Load
 
 
 @dataclass(frozen=True)
@@ -111,8 +111,16 @@ class Warehouse(ABC):
         """The table, or None if it does not exist. Changes nothing."""
 
     @abstractmethod
-    def history(self) -> list[Load]:
+    def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         """Every load that has landed under this table's name, oldest first."""
+
+    def with_files(self, loads: Sequence[Load], key: FileKey, among: Set[str]) -> list[Load]:
+        """Those of these loads that have files with one of these keys, each with just those."""
+        numbers = {load.sequence for load in loads}
+        if not numbers or not among:
+            return []
+        history = self.history(FileFilter(min(numbers) - 1, key, among))
+        return [load for load in history if load.sequence in numbers and load.files]
 
     def landed(self, load_id: str) -> Load | None:
         """The latest load with this id, if an earlier try or run got it in."""

@@ -16,7 +16,15 @@ from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse
-from beamload.transforms.warehouses.ledger import Load, admit, ledger_rows, load_cells, loads_from
+from beamload.transforms.warehouses.ledger import (
+    NO_FILES,
+    FileFilter,
+    Load,
+    admit,
+    ledger_rows,
+    load_cells,
+    loads_from,
+)
 
 
 class Folder(Warehouse):
@@ -38,8 +46,8 @@ class Folder(Warehouse):
         empty = not any(manifest["ledger"][0]["rows_loaded"] for manifest in manifests)
         return Table(parse_schema(manifests[-1]["schema"]), empty)
 
-    def history(self) -> list[Load]:
-        return [_load(manifest) for manifest in self._manifests()]
+    def history(self, files: FileFilter = NO_FILES) -> list[Load]:
+        return [_load(manifest, files) for manifest in self._manifests()]
 
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[Any]) -> Landed:
         store, manifests = stores.store_for(self.destination, self.options), self._manifests()
@@ -84,6 +92,6 @@ class Folder(Warehouse):
         return manifests[max(starts, default=0) :]
 
 
-def _load(manifest: dict[str, Any]) -> Load:
-    rows = manifest["ledger"]
-    return loads_from(r | {"loaded_at": datetime.fromisoformat(r["loaded_at"])} for r in rows)[0]
+def _load(manifest: dict[str, Any], files: FileFilter = NO_FILES) -> Load:
+    rows = (r | {"loaded_at": datetime.fromisoformat(r["loaded_at"])} for r in manifest["ledger"])
+    return loads_from(rows, files)[0]

@@ -1,10 +1,10 @@
 """The ledger: which files went into which table. Every warehouse stores these same rows."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -16,11 +16,14 @@ if TYPE_CHECKING:
     from beamload.transforms.warehouses.base import Table
 
 Row = dict[str, Any]
+FileKey = Literal["file_uri", "file_checksum"]
 
 LEDGER_TABLE = "_beamload_loads"
 FORMAT_VERSION = 1
 BATCH_ROWS = 10_000
 """A ledger may have millions of rows, so they are read and written so many at a time."""
+_LONGEST_PARAMETER = 1_000_000
+"""In characters. BigQuery limits a request to 10 MB."""
 WITH_SOURCE = "+source"
 """Ends `Load.reading` if the rows have source columns."""
 LEDGER_COLUMNS = (
@@ -40,8 +43,9 @@ LEDGER_COLUMNS = (
     Column("file_version", "STRING"),
     Column("file_checksum", "STRING"),
 )
-_LOAD_FIELDS = [column.name for column in LEDGER_COLUMNS[2:-4]]
-_FILE_FIELDS = [column.name for column in LEDGER_COLUMNS[-4:]]
+LOAD_COLUMNS, _FILE_COLUMNS = LEDGER_COLUMNS[:-4], LEDGER_COLUMNS[-4:]
+_LOAD_FIELDS = [column.name for column in LOAD_COLUMNS[2:]]
+_FILE_FIELDS = [column.name for column in _FILE_COLUMNS]
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,42 @@ class Load:
     job_id: str | None = None
 
 
+class FileFilter(NamedTuple):
+    """Which files to take from a table's history, since all of them may not fit in memory."""
+
+    after: int = 0
+    """Only those of the loads after this sequence number."""
+    key: FileKey = "file_uri"
+    among: Set[str] | None = None
+    """Only those whose `key` is one of these."""
+
+    @classmethod
+    def unseen(cls, seen: int | None) -> "FileFilter":
+        """Those that `admit` needs."""
+        return NO_FILES if seen is None else cls(seen)
+
+
+ALL_FILES, NO_FILES = FileFilter(), FileFilter(after=2**63 - 1)
+
+
+def history_query(ledger: str, table: str, files: FileFilter, mark: str) -> tuple[str, Row]:
+    """Gives each load's row with no file, and the rows of at least the wanted files.
+
+    For DuckDB and BigQuery, which put a `mark` before the name of a parameter.
+    """
+    nulls = ", ".join(f"CAST(NULL AS {column.type}) AS {column.name}" for column in _FILE_COLUMNS)
+    rows = f"FROM {ledger} WHERE table_name = {mark}name"
+    query = (
+        f"SELECT DISTINCT * REPLACE ({nulls}) {rows} "
+        f"UNION ALL SELECT * {rows} AND sequence > {mark}after"
+    )
+    parameters: Row = {"name": table, "after": files.after}
+    if files.among and sum(map(len, files.among)) <= _LONGEST_PARAMETER:
+        query += f" AND {files.key} IN (SELECT * FROM UNNEST({mark}among))"
+        parameters["among"] = list(files.among)
+    return query, parameters
+
+
 def load_cells(table: str, load: Load) -> Row:
     """What all the rows of a load have in common."""
     cells = {name: getattr(load, name) for name in _LOAD_FIELDS}
@@ -84,22 +124,26 @@ def ledger_batches(
         yield pa.RecordBatch.from_pylist(some, arrow_schema(columns))
 
 
-def file_of(row: Row) -> StoredFile | None:
+def file_of(row: Row, wanted: FileFilter) -> StoredFile | None:
     """Refuses a format from the future."""
     if row["format_version"] > FORMAT_VERSION:
         raise LoadError(
             f"{LEDGER_TABLE} has format version {row['format_version']}, and this beamload "
             f"reads up to {FORMAT_VERSION}. Upgrade beamload."
         )
-    return None if row["file_uri"] is None else StoredFile(*(row[name] for name in _FILE_FIELDS))
+    if row["sequence"] <= wanted.after or row["file_uri"] is None:
+        return None
+    if wanted.among is not None and row[wanted.key] not in wanted.among:
+        return None
+    return StoredFile(*(row[name] for name in _FILE_FIELDS))
 
 
-def loads_from(rows: Iterable[Row]) -> list[Load]:
+def loads_from(rows: Iterable[Row], wanted: FileFilter) -> list[Load]:
     """One table's loads, oldest first. A row that stands twice counts once."""
     loads: dict[int, Load] = {}
     files: dict[int, dict[str, StoredFile]] = {}
     for row in rows:
-        file, sequence = file_of(row), row["sequence"]
+        file, sequence = file_of(row, wanted), row["sequence"]
         if sequence not in loads:
             loads[sequence] = Load(**{name: row[name] for name in _LOAD_FIELDS})
             files[sequence] = {}
@@ -122,7 +166,7 @@ def admit(load: Load, history: Sequence[Load], seen: int | None) -> Load:
     """Numbers a load that is about to land. Call it while holding the table's lock.
 
     `seen` is the last sequence number that the load knew of when it chose its files, or None if
-    it did not choose by the ledger.
+    it did not choose by the ledger. `history` must have the files of `FileFilter.unseen`.
     """
     for other in (other for other in history if seen is not None and other.sequence > seen):
         theirs = {file.uri for file in other.files}

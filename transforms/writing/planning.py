@@ -49,7 +49,8 @@ def plan_load(
         if not incoming and not tally.rejected:
             tally.note("The input has no columns, so no table was made.")
             return draft
-        note_copies(gathered(sources)[0], counted(history, existing), tally)
+        earlier = counted(history, existing) if warehouse.options.if_exists == "append" else ()
+        note_copies(gathered(sources)[0], earlier, warehouse, tally)
         _plan(draft, warehouse, run, existing, incoming)
     return draft
 

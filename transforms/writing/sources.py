@@ -7,6 +7,7 @@ from typing import NamedTuple
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.checksums import Term
 from beamload.transforms.tally import Tally
+from beamload.transforms.warehouses.base import Warehouse
 from beamload.transforms.warehouses.ledger import Load
 
 
@@ -35,10 +36,14 @@ def gathered(sources: Listing) -> tuple[tuple[StoredFile, ...], tuple[str, ...]]
     return tuple(sorted(files)), tuple(sorted(replacing))
 
 
-def note_copies(new: Sequence[StoredFile], history: Sequence[Load], tally: Tally) -> None:
-    files = {file.uri: file for load in history for file in load.files}
+def note_copies(
+    new: Sequence[StoredFile], earlier: Sequence[Load], warehouse: Warehouse, tally: Tally
+) -> None:
+    checksums = {file.checksum for file in new if file.checksum}
+    loads = warehouse.with_files(earlier, "file_checksum", checksums)
+    files = {file.uri: file for load in loads for file in load.files}
     files.update((file.uri, file) for file in new)
     copies = Counter((file.size, file.checksum) for file in files.values())
     for file in new:
         if file.size and file.checksum and copies[file.size, file.checksum] > 1:
-            tally.note("has the same bytes as another file in the table.", file.uri)
+            tally.note("has the same bytes as another file that was loaded.", file.uri)

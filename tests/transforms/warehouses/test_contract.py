@@ -10,6 +10,7 @@ import pytest
 
 from beamload.transforms import LoadError
 from beamload.transforms.schema.files import parse_schema
+from beamload.transforms.warehouses.ledger import ALL_FILES, NO_FILES, FileFilter
 from tests.support import beamload
 
 ONE, TWO = "id,name\n1,Ann\n2,Bob\n", "id,name\n2,Bea\n3,Cy\n"
@@ -103,6 +104,38 @@ class TestLedger:
         report = site.load()
         assert (report.files_loaded, report.files_skipped) == (1, 1)
         assert "copy.csv: has the same bytes" in "".join(report.notes)
+
+    def test_a_file_is_no_copy_of_one_whose_rows_it_replaces(self, site):
+        site.load(site.put("a.csv", ONE))
+        report = site.load(site.put("b.csv", ONE), if_exists="replace")
+        assert "same bytes" not in "".join(report.notes)
+
+    def test_the_history_has_every_load_and_only_the_files_asked_for(self, site):
+        for names in ("ab", "cd"):
+            site.load([site.put(f"{name}.csv", f"name\n{name}\n") for name in names])
+
+        def names(files):
+            loads = site.warehouse().history(files)
+            return ["".join(sorted(file.uri[-5] for file in load.files)) for load in loads]
+
+        assert names(ALL_FILES) == ["ab", "cd"]
+        assert names(NO_FILES) == ["", ""]
+        assert names(FileFilter(after=1)) == ["", "cd"]
+        assert names(FileFilter(among={f"{site.inbox}/{name}.csv" for name in "bc"})) == ["b", "c"]
+
+    def test_a_load_holds_no_earlier_file_but_those_it_lists(self, site, monkeypatch):
+        listed = site.put("a.csv", ONE)
+        site.load([listed, site.put("b.csv", TWO)])
+        kind, held = type(site.warehouse()), []
+
+        def noting(warehouse, *files, history=kind.history):
+            loads = history(warehouse, *files)
+            held.extend(file.uri for load in loads for file in load.files)
+            return loads
+
+        monkeypatch.setattr(kind, "history", noting)
+        report = site.load([listed, site.put("c.csv", "id,name\n4,Di\n")])
+        assert (report.files_loaded, report.files_skipped, held) == (1, 1, [str(listed)])
 
     @pytest.mark.parametrize("changed", [ONE + "3,Cy\n", ONE.replace("Bob", "Bea")])
     def test_a_changed_file_fails_the_load(self, site, changed):

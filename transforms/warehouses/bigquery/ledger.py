@@ -23,7 +23,7 @@ from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.bigquery import tables
 from beamload.transforms.warehouses.bigquery.fields import new_fields
 from beamload.transforms.warehouses.bigquery.names import JobName, TableName, digest
-from beamload.transforms.warehouses.bigquery.parameters import typed_parameter
+from beamload.transforms.warehouses.bigquery.parameters import query_parameters
 from beamload.transforms.warehouses.bigquery.service import (
     JOB_TRIES,
     Job,
@@ -39,10 +39,13 @@ from beamload.transforms.warehouses.bigquery.statements import statement
 from beamload.transforms.warehouses.ledger import (
     LEDGER_COLUMNS,
     LEDGER_TABLE,
+    NO_FILES,
+    FileFilter,
     Load,
     Row,
     admit,
     file_of,
+    history_query,
     ledger_batches,
     ledger_rows,
     load_cells,
@@ -91,14 +94,14 @@ class Ledger:
         self._service, self._table = service, table.whole
         self.name = TableName(table.dataset, LEDGER_TABLE)
 
-    def history(self) -> list[Load]:
-        return self._standing().loads
+    def history(self, files: FileFilter = NO_FILES) -> list[Load]:
+        return self._standing(files).loads
 
     def land(self, load: Load, seen: int | None, key: Resource, step: Step) -> Load:
         """Takes the table's next free turn. `key` is the encryption of a new ledger."""
-        action, failures = f"load {self._table}", 0
+        action, failures, unseen = f"load {self._table}", 0, FileFilter.unseen(seen)
         while True:
-            standing = self._standing()
+            standing = self._standing(unseen)
             if done := _find(standing.loads, load.load_id):
                 return done
             try:
@@ -110,7 +113,7 @@ class Ledger:
                 raise
             job, outcome = self._take(standing.next_turn, numbered, work, key)
             if outcome and not job.error_result:
-                return _loads([outcome])[0]
+                return _loads([outcome], unseen)[0]
             if outcome and ((failures := failures + 1) == JOB_TRIES or not may_repeat(job)):
                 succeeded(job, action)
 
@@ -134,25 +137,34 @@ class Ledger:
             raise LoadError(f"{error} The job may still land; a rerun will find out.") from error
         return job, self._settle(job, intent) if _attempt(job) == attempt else None
 
-    def _standing(self) -> _Standing:
+    def _standing(self, files: FileFilter) -> _Standing:
         """Waits for a job that is running, and writes down the outcomes that nobody has."""
-        entries = self._entries()
+        entries = self._entries(files)
         jobs = {name: self._finished(name, entry) for name, entry in _open(entries).items()}
         attempts = {entry["attempt"] for entry in entries}
         if any(job and _attempt(job) not in attempts for job in jobs.values()):
             # That job's intent was written after the rows were read.
-            entries = self._entries()
-        intents = {entry["attempt"]: entry for entry in entries if entry["state"] == INTENT}
+            entries = self._entries(files)
         for name, entry in _open(entries).items():
             if job := jobs.get(name):
-                intent = intents.get(_attempt(job))
+                intent = self._intent(job, entries)
                 outcome = (
                     self._settle(job, intent) if intent else self._record(_bare(entry, FAILED))
                 )
                 entries.append(outcome)
         turns = (entry["turn"] for entry in entries if entry["state"] in (LANDED, FAILED))
-        loads = _loads(entry for entry in entries if entry["state"] == LANDED)
+        loads = _loads((entry for entry in entries if entry["state"] == LANDED), files)
         return _Standing(loads, max(turns, default=0) + 1)
+
+    def _intent(self, job: Job, entries: list[Entry]) -> Entry | None:
+        """Read again with all its files, which its outcome must name too."""
+
+        def found(among: list[Entry]) -> Entry | None:
+            wanted = _attempt(job), INTENT
+            return next((e for e in among if (e["attempt"], e["state"]) == wanted), None)
+
+        intent = found(entries)
+        return intent and found(self._entries(FileFilter(intent["sequence"] - 1)))
 
     def _finished(self, job_id: str, intent: Entry) -> Job | None:
         name = JobName.parse(job_id)
@@ -208,17 +220,17 @@ class Ledger:
             self._service.patch(self.name, {"expirationTime": None})
         return ledger
 
-    def _entries(self) -> list[Entry]:
+    def _entries(self, files: FileFilter = NO_FILES) -> list[Entry]:
         ledger = self._service.table(self.name)
         if ledger is None:
             return []
         if tables.row_count(ledger) <= _LONGEST_LISTED:
             rows = self._service.table_rows(self.name, ledger)
         else:
-            table = typed_parameter("name", Column("", "STRING"), self._table.name)
-            work = statement(f"SELECT * FROM {self.name.sql} WHERE table_name = @name", table)
+            query, parameters = history_query(self.name.sql, self._table.name, files, "@")
+            work = statement(query, *query_parameters([*parameters.items()])["queryParameters"])
             rows = self._service.results(self._service.run(work, f"read {self.name}"))
-        return _folded(row for row in rows if row["table_name"] == self._table.name)
+        return _folded((row for row in rows if row["table_name"] == self._table.name), files)
 
     def _append(self, entry: Entry) -> None:
         load = {
@@ -236,19 +248,20 @@ class Ledger:
             self._service.run(Work({"load": load}, path), f"write to {self.name}")
 
 
-def _folded(rows: Iterable[Row]) -> list[Entry]:
+def _folded(rows: Iterable[Row], wanted: FileFilter) -> list[Entry]:
     entries: dict[tuple[str, str], Entry] = {}
     # An attempt's intent and its outcome name the same files.
     files = defaultdict[str, dict[str, StoredFile]](dict)
     for row in rows:
-        if file := file_of(row):
+        if file := file_of(row, wanted):
             files[row["attempt"]][file.uri] = file
         entries.setdefault((row["attempt"], row["state"]), row)
     return [row | {"files": files[row["attempt"]].values()} for row in entries.values()]
 
 
-def _loads(entries: Iterable[Entry]) -> list[Load]:
-    return loads_from(row for entry in entries for row in ledger_rows(entry, entry["files"]))
+def _loads(entries: Iterable[Entry], files: FileFilter) -> list[Load]:
+    rows = (row for entry in entries for row in ledger_rows(entry, entry["files"]))
+    return loads_from(rows, files)
 
 
 def _open(entries: list[Entry]) -> dict[str, Entry]:

@@ -23,7 +23,7 @@ from beamload.transforms.warehouses.bigquery.query import run_query
 from beamload.transforms.warehouses.bigquery.service import Resource, Service, Work
 from beamload.transforms.warehouses.bigquery.statements import statement
 from beamload.transforms.warehouses.bigquery.target import Target, check_combination, replaces_table
-from beamload.transforms.warehouses.ledger import LEDGER_TABLE, Load
+from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
 
 _PUSHDOWN_ONLY = ("projection_fields", "autodetect", "load_config")
 _Step = Callable[[Load, Resource | None], tuple[Load, Work]]
@@ -75,8 +75,8 @@ class BigQuery(Warehouse):
             return None
         return Table(target.columns(table), target.is_empty(table), tables.created(table))
 
-    def history(self) -> list[Load]:
-        return Ledger(self._target().service, self._name).history()
+    def history(self, files: FileFilter = NO_FILES) -> list[Load]:
+        return Ledger(self._target().service, self._name).history(files)
 
     def storable(self, column: Column) -> Column:
         return fields.storable(column)

@@ -31,8 +31,11 @@ from beamload.transforms.warehouses.ledger import (
     BATCH_ROWS,
     LEDGER_COLUMNS,
     LEDGER_TABLE,
+    NO_FILES,
+    FileFilter,
     Load,
     admit,
+    history_query,
     ledger_batches,
     load_cells,
     loads_from,
@@ -61,11 +64,11 @@ class DuckDB(Warehouse):
         with connected(self.destination) as database:
             return DuckTable(database, self._schema, self._table).describe()
 
-    def history(self) -> list[Load]:
+    def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         if not Path(self.destination).exists():
             return []
         with connected(self.destination) as database:
-            return self._history(DuckTable(database, self._schema, LEDGER_TABLE))
+            return self._history(DuckTable(database, self._schema, LEDGER_TABLE), files)
 
     def storable(self, column: Column) -> Column:
         return types.storable(column)
@@ -87,7 +90,7 @@ class DuckDB(Warehouse):
             table, ledger = (
                 DuckTable(database, self._schema, n) for n in (self._table, LEDGER_TABLE)
             )
-            history = self._history(ledger)
+            history = self._history(ledger, FileFilter.unseen(plan.seen))
             if landed := [load for load in history if load.load_id == plan.load.load_id]:
                 return Landed(landed[-1])
             copies = [stack.enter_context(stores.local_copy(f.uri, self.options)) for f in files]
@@ -116,14 +119,12 @@ class DuckDB(Warehouse):
         with connected(self.destination) as database:
             database.execute(sql)
 
-    def _history(self, ledger: DuckTable) -> list[Load]:
+    def _history(self, ledger: DuckTable, files: FileFilter) -> list[Load]:
         if ledger.describe() is None:
             return []
-        query = f"FROM {ledger.sql} WHERE table_name = ?"
-        rows = ledger.database.sql(query, params=[self._table.lower()])
-        return loads_from(
-            row for batch in rows.to_arrow_reader(BATCH_ROWS) for row in batch.to_pylist()
-        )
+        query, parameters = history_query(ledger.sql, self._table.lower(), files, "$")
+        batches = ledger.database.sql(query, params=parameters).to_arrow_reader(BATCH_ROWS)
+        return loads_from((row for batch in batches for row in batch.to_pylist()), files)
 
     def _shape(self, table: DuckTable, current: Table | None, plan: Plan) -> tuple[str, ...]:
         """Gives the table its columns, and removes the rows that are being replaced."""

@@ -3,10 +3,11 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Any
 
 from beamload.transforms.errors import LoadError
@@ -92,19 +93,27 @@ class Catalog:
     def is_empty(self) -> bool:
         return not self.session.rows(f"SELECT TOP 1 1 FROM {self.target}")
 
-    def history(self, *, lock: bool = False) -> list[ledger.Load]:
+    def history(
+        self, files: ledger.FileFilter = ledger.NO_FILES, *, lock: bool = False
+    ) -> list[ledger.Load]:
         """With `lock`, other loads into this table wait until the transaction ends.
 
         The lock is on the row hash of the table's name in the ledger. So it needs no target
         and no earlier load, and it holds up neither readers nor loads into other tables.
         """
-        fields = [column.name for column in _LEDGER_COLUMNS]
-        query = f'SELECT {names(fields)} FROM {self._ledger} WHERE "table_name" = ?'
-        query = "LOCKING ROW FOR WRITE " * lock + query
-        rows = self.session.each_row(query, self._ledger_key)
+
+        def rows(select: str, columns: Schema, comparison: str) -> Iterator[ledger.Row]:
+            fields = [column.name for column in columns]
+            chosen = f'"table_name" = ? AND "sequence" {comparison} ?'
+            query = f"{select} {names(fields)} FROM {self._ledger} WHERE {chosen}"
+            for row in self.session.each_row(query, self._ledger_key, files.after):
+                yield dict(zip(fields, row, strict=True))
+
+        later = rows("LOCKING ROW FOR WRITE " * lock + "SELECT", ledger.LEDGER_COLUMNS, ">")
+        earlier = rows("SELECT DISTINCT", ledger.LOAD_COLUMNS, "<=")
         loads: list[ledger.Load] = []
         with nullcontext() if lock else ignoring(NO_SUCH_TABLE):
-            loads = ledger.loads_from(dict(zip(fields, row, strict=True)) for row in rows)
+            loads = ledger.loads_from(chain(later, earlier), files)
         return [
             replace(load, fresh=bool(load.fresh), loaded_at=load.loaded_at.astimezone(UTC))
             for load in loads

@@ -12,7 +12,7 @@ from beamload.transforms.errors import LoadError
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.schema.columns import SOURCE_FILE
 from beamload.transforms.warehouses.base import Landed, Plan, not_empty_error
-from beamload.transforms.warehouses.ledger import Load, admit
+from beamload.transforms.warehouses.ledger import FileFilter, Load, admit
 from beamload.transforms.warehouses.teradata import merging
 from beamload.transforms.warehouses.teradata.alterations import (
     Alterations,
@@ -66,7 +66,7 @@ class Publication:
     def _round(self) -> Load | None:
         """Takes the next step under the table's lock. Returns the load when none is left."""
         catalog, plan = self._catalog, self._plan
-        history, layout = catalog.history(lock=True), catalog.layout()
+        history, layout = catalog.history(FileFilter.unseen(plan.seen), lock=True), catalog.layout()
         if layout and (unfinished := renames(catalog.target, layout)):
             return self._each_alone(unfinished)
         if landed := find_load(history, plan.load.load_id):

@@ -13,7 +13,7 @@ from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse
-from beamload.transforms.warehouses.ledger import LEDGER_TABLE, Load
+from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
 from beamload.transforms.warehouses.teradata import refusals, types
 from beamload.transforms.warehouses.teradata.address import check_name, driver_parameters
 from beamload.transforms.warehouses.teradata.alterations import check_limits, visible
@@ -70,8 +70,8 @@ class Teradata(Warehouse):
     def describe(self) -> Table | None:
         return self._retried(_describe)
 
-    def history(self) -> list[Load]:
-        return self._retried(Catalog.history)
+    def history(self, files: FileFilter = NO_FILES) -> list[Load]:
+        return self._retried(lambda catalog: catalog.history(files))
 
     def storable(self, column: Column) -> Column:
         index = map(name_key, self.options.primary_index or self.options.key)

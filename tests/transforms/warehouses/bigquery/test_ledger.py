@@ -8,7 +8,7 @@ import pytest
 
 from beamload.transforms.errors import LoadError
 from beamload.transforms.warehouses.bigquery import ledger
-from beamload.transforms.warehouses.ledger import counted
+from beamload.transforms.warehouses.ledger import ALL_FILES, FileFilter, counted
 from tests.servers.proxy import LOST_REPLY, Answer
 from tests.transforms.warehouses.bigquery.loading import LEDGER, TURN, jobs, pretend
 from tests.transforms.warehouses.bigquery_harness import breaking
@@ -30,6 +30,10 @@ def states(load):
 def history(load):
     warehouse = load.warehouse()
     return [past.load_id for past in counted(warehouse.history(), warehouse.describe())]
+
+
+def sources(load, files=ALL_FILES):
+    return [[file.uri for file in past.files] for past in load.warehouse().history(files)]
 
 
 def test_the_same_load_lands_once(load):
@@ -77,12 +81,15 @@ def test_a_lost_reply_to_the_commit_is_no_second_load(load, wire):
 
 def test_an_outcome_that_was_never_written_is_found_and_settled(load, wire):
     wire.fail(DENIED, LEDGER_WRITE, after=1, times=None)
-    load("n:INT64", [(1,)], load_id="a")
+    load("n:INT64", [(1,)], load_id="a", source="/a.csv")
     assert history(load) == ["a"]
+    assert sources(load) == [["/a.csv"]]
     assert states(load) == [(1, "intent")]
     wire.reset()
     assert history(load) == ["a"]
     assert states(load) == [(1, "intent"), (1, "landed")]
+    rows = load.cloud.query(f"SELECT file_uri FROM {LEDGER} WHERE state = 'landed'")
+    assert [row["file_uri"] for row in rows] == ["/a.csv"]
 
 
 def test_an_intent_that_was_never_submitted_counts_for_nothing(load, wire, monkeypatch):
@@ -191,3 +198,12 @@ def test_only_a_long_ledger_costs_a_query(load, wire, monkeypatch):
     monkeypatch.setattr(ledger, "_LONGEST_LISTED", 1)
     assert history(load) == ["a"]
     assert "query" in jobs(wire)
+
+
+def test_a_long_ledger_gives_the_same_files_as_a_short_one(load, monkeypatch):
+    load("n:INT64", [(1,)], source="/a.csv")
+    monkeypatch.setattr(ledger, "_LONGEST_LISTED", 1)
+    load("n:INT64", [(2,)], source="/b.csv")
+    assert sources(load) == [["/a.csv"], ["/b.csv"]]
+    assert sources(load, FileFilter(after=1)) == [[], ["/b.csv"]]
+    assert sources(load, FileFilter(among={"/a.csv", "/c.csv"})) == [["/a.csv"], []]
