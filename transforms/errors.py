@@ -19,5 +19,10 @@ def excerpt(value: object, limit: int = 60) -> str:
     return repr(text if len(text) <= limit else text[:limit] + "…")
 
 
+def shown_name(uri: str) -> str:
+    """A file's name as text. On disk it may have bytes that are not UTF-8, which are escaped."""
+    return uri.encode(errors="backslashreplace").decode()
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

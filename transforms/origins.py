@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from beamload.transforms.errors import shown_name
+
 Indices = NDArray[np.int64]
 Order = tuple[str, int]
 """A file and a place in it, by which pieces of work are put back in the input's order."""
@@ -24,7 +26,7 @@ class Origins:
 
     @classmethod
     def run(cls, file: str, first: int, count: int) -> "Origins":
-        return cls((file,), np.zeros(count, np.int64), np.arange(first, first + count))
+        return cls((shown_name(file),), np.zeros(count, np.int64), np.arange(first, first + count))
 
     @classmethod
     def unknown(cls, count: int, file: str = "") -> "Origins":

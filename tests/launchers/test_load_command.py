@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support import beamload
+from tests.support import beamload, read
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
 ORDERS = "Orders, March\n\nid;Post Code;price\n1;01234;1,50\n2;;2,25\n"
@@ -96,3 +96,12 @@ def test_check_says_what_the_table_would_gain_and_refuse(write, database):
     assert (outcome.status, outcome.json["differences"]) == (1, ["Added column name STRING."])
     assert "line or record 3, column id: '300' does not fit" in outcome.err
     assert (database.tables(), database.rows("orders")) == ({"orders"}, [])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_name_that_is_not_utf8_is_read_and_shown_but_not_loaded(write, database):
+    write(os.fsdecode(b"in/caf\xe9.csv"), "id\n1\n")
+    assert r"caf\udce9.csv" in read("in", source_columns=True)["_source_file"][0]
+    outcome = beamload("load", "in", "--to", database.to)
+    assert (outcome.status, database.tables()) == (1, set())
+    assert r"caf\udce9.csv is not UTF-8" in outcome.err

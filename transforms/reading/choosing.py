@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.transforms.errors import LoadError, UsageError, shown_name
 from beamload.transforms.formats.base import Context
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.reading.splits import matched_files
@@ -77,7 +77,7 @@ class Survey:
         """All files but those that are plainly as they were."""
         request, tally = self.request, self.receipt.tally
         files = () if self.landed else matched_files(request.sources, request.reading, tally)
-        for candidate in self._looked_up(files):
+        for candidate in self._looked_up(map(_recordable, files)):
             file, known = candidate.file, candidate.known
             if known and known[:3] == file[:3] and not request.ledger.force:
                 _skip(candidate, self.receipt)
@@ -134,6 +134,14 @@ def choose(
             tally.counts["files chosen"] += 1
             sources.append(Source(file, replaces))
     return sources
+
+
+def _recordable(file: StoredFile) -> StoredFile:
+    if (name := shown_name(file.uri)) != file.uri:
+        raise LoadError(
+            f"The name {name} is not UTF-8, so the ledger cannot record it. Rename the file."
+        )
+    return file
 
 
 def _skip(candidate: Candidate, receipt: Receipt) -> None:
