@@ -83,7 +83,7 @@ class FileFilter(NamedTuple):
         return NO_FILES if seen is None else cls(seen)
 
 
-ALL_FILES, NO_FILES = FileFilter(), FileFilter(after=2**63 - 1)
+ALL_FILES, NO_FILES = FileFilter(), FileFilter(after=10**18)
 
 
 def history_query(ledger: str, table: str, files: FileFilter, mark: str) -> tuple[str, Row]:
