@@ -85,6 +85,8 @@ class DuckDB(Warehouse):
         return types.refusals(column, values)
 
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[Any]) -> Landed:
+        # DuckDB runs in this process, and cannot use the memory that Arrow keeps from reading.
+        pa.default_memory_pool().release_unused()
         with ExitStack() as stack:
             database = stack.enter_context(connected(self.destination))
             table, ledger = (
