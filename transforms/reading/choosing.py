@@ -17,7 +17,7 @@ from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.files import load_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.base import Table
-from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted
+from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted, find_load
 from beamload.transforms.writing.planning import check_table
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.sources import Source
@@ -63,7 +63,7 @@ class Survey:
         self.request, self.receipt, warehouse = request, receipt, request.warehouse
         warehouse.check(staging)
         self.table, history = warehouse.describe(), warehouse.history()
-        self.landed = any(load.load_id == load_id for load in history)
+        self.landed = find_load(history, load_id) is not None
         if not self.landed:
             check_table(warehouse, self.table)
         self._earlier: Sequence[Load] = ()

@@ -13,7 +13,7 @@ from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.origins import Order
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, FileKey, Load
+from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, FileKey, Load, find_load
 
 
 @dataclass(frozen=True)
@@ -115,16 +115,16 @@ class Warehouse(ABC):
         """Every load that has landed under this table's name, oldest first."""
 
     def with_files(self, loads: Sequence[Load], key: FileKey, among: Set[str]) -> list[Load]:
-        """Those of these loads that have files with one of these keys, each with just those."""
+        """These loads with just the files that have one of these keys. With no keys, no loads."""
         numbers = {load.sequence for load in loads}
         if not numbers or not among:
             return []
         history = self.history(FileFilter(min(numbers) - 1, key, among))
-        return [load for load in history if load.sequence in numbers and load.files]
+        return [load for load in history if load.sequence in numbers]
 
     def landed(self, load_id: str) -> Load | None:
         """The latest load with this id, if an earlier try or run got it in."""
-        return next((load for load in reversed(self.history()) if load.load_id == load_id), None)
+        return find_load(self.history(), load_id)
 
     def storable(self, column: Column) -> Column:
         """A new top-level column as this warehouse will hold it. Staged rows are cast to it."""

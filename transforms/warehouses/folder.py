@@ -21,6 +21,7 @@ from beamload.transforms.warehouses.ledger import (
     FileFilter,
     Load,
     admit,
+    find_load,
     ledger_rows,
     load_cells,
     loads_from,
@@ -52,7 +53,7 @@ class Folder(Warehouse):
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[Any]) -> Landed:
         store, manifests = stores.store_for(self.destination, self.options), self._manifests()
         history = [_load(manifest) for manifest in manifests]
-        load = next((load for load in history if load.load_id == plan.load.load_id), None)
+        load = find_load(history, plan.load.load_id)
         if load is None:
             names = [f"part-{plan.run}-{number:05}.parquet" for number in range(len(files) or 1)]
             for name, file in zip(names, files, strict=False):

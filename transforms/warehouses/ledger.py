@@ -152,6 +152,10 @@ def loads_from(rows: Iterable[Row], wanted: FileFilter) -> list[Load]:
     return [replace(loads[n], files=tuple(files[n].values())) for n in sorted(loads)]
 
 
+def find_load(history: Sequence[Load], load_id: str) -> Load | None:
+    return next((load for load in reversed(history) if load.load_id == load_id), None)
+
+
 def counted(history: Sequence[Load], table: "Table | None") -> Sequence[Load]:
     """The loads that went into the table as it is now: none from before a drop or a replace."""
     if table is None:

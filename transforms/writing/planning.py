@@ -7,7 +7,7 @@ from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.evolution import Evolution, changes, unify
 from beamload.transforms.warehouses.base import Landed, Plan, Table, Warehouse, not_empty_error
-from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted
+from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted, find_load
 from beamload.transforms.writing.receipt import Receipt
 from beamload.transforms.writing.run import Run
 from beamload.transforms.writing.sources import Listing, gathered, note_copies
@@ -36,7 +36,7 @@ def plan_load(
     with tally.catching():
         history, existing = warehouse.history(), warehouse.describe()
         draft.schema = existing.columns if existing else ()
-        if any(load.load_id == run.load_id for load in history):
+        if find_load(history, run.load_id):
             tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
             return draft
         tally.check(max_bad_records)

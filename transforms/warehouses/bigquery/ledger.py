@@ -45,6 +45,7 @@ from beamload.transforms.warehouses.ledger import (
     Row,
     admit,
     file_of,
+    find_load,
     history_query,
     ledger_batches,
     ledger_rows,
@@ -102,13 +103,13 @@ class Ledger:
         action, failures, unseen = f"load {self._table}", 0, FileFilter.unseen(seen)
         while True:
             standing = self._standing(unseen)
-            if done := _find(standing.loads, load.load_id):
+            if done := find_load(standing.loads, load.load_id):
                 return done
             try:
                 numbered, work = step(admit(load, standing.loads, seen), standing.loads)
             except LoadError:
                 # A twin of this try may have landed meanwhile, and cleaned up.
-                if done := _find(self.history(), load.load_id):
+                if done := find_load(self.history(), load.load_id):
                     return done
                 raise
             job, outcome = self._take(standing.next_turn, numbered, work, key)
@@ -274,10 +275,6 @@ def _open(entries: list[Entry]) -> dict[str, Entry]:
 
 def _bare(entry: Entry, state: str) -> Entry:
     return entry | {"files": (), "state": state}
-
-
-def _find(loads: Sequence[Load], load_id: str) -> Load | None:
-    return next((load for load in reversed(loads) if load.load_id == load_id), None)
 
 
 def _attempt(job: Job) -> str | None:

@@ -35,6 +35,7 @@ from beamload.transforms.warehouses.ledger import (
     FileFilter,
     Load,
     admit,
+    find_load,
     history_query,
     ledger_batches,
     load_cells,
@@ -93,8 +94,8 @@ class DuckDB(Warehouse):
                 DuckTable(database, self._schema, n) for n in (self._table, LEDGER_TABLE)
             )
             history = self._history(ledger, FileFilter.unseen(plan.seen))
-            if landed := [load for load in history if load.load_id == plan.load.load_id]:
-                return Landed(landed[-1])
+            if landed := find_load(history, plan.load.load_id):
+                return Landed(landed)
             copies = [stack.enter_context(stores.local_copy(f.uri, self.options)) for f in files]
             current = table.describe()
             fresh = current is None or self.replaces_table

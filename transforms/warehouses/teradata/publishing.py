@@ -12,7 +12,7 @@ from beamload.transforms.errors import LoadError
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.schema.columns import SOURCE_FILE
 from beamload.transforms.warehouses.base import Landed, Plan, not_empty_error
-from beamload.transforms.warehouses.ledger import FileFilter, Load, admit
+from beamload.transforms.warehouses.ledger import FileFilter, Load, admit, find_load
 from beamload.transforms.warehouses.teradata import merging
 from beamload.transforms.warehouses.teradata.alterations import (
     Alterations,
@@ -28,10 +28,6 @@ from beamload.transforms.warehouses.teradata.sql import marks, names, quoted
 # DDL ends the lock, so each round looks afresh. A load alone needs at most five.
 _ROUNDS = 12
 _FILES_IN_A_REQUEST = 200
-
-
-def find_load(history: Sequence[Load], load_id: str) -> Load | None:
-    return next((load for load in reversed(history) if load.load_id == load_id), None)
 
 
 class Publication:
