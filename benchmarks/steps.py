@@ -21,9 +21,9 @@ STEPS = {
     "Fetching the bytes, twice": ["stores.local:LocalStore.read"],
     "Finding line ends, twice": ["formats.text:line_offsets"],
     "The scan's pattern match": ["formats.blocks:Block.matches"],
-    "Parsing": ["formats.csv:parse", "formats.json_parsers:Parser.parse"],
-    "Converting values": ["formats.csv:cast_columns", "formats.json:cast_columns"],
-    "Writing Parquet": ["writing.staging:Stager.add"],
+    "Parsing": ["formats.csv.format:parse", "formats.json.parsers:Parser.parse"],
+    "Converting values": ["formats.csv.format:cast_columns", "formats.json.format:cast_columns"],
+    "Writing Parquet": ["staging.stager:Stager.add"],
 }
 REST = "The rest"
 SPENT, LOCK = Counter(), threading.Lock()

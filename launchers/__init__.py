@@ -4,12 +4,12 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from beamload.launchers.dataflow import DataflowJob, JobStatus
-    from beamload.launchers.flex import run_template
-    from beamload.launchers.job import Job, JobFailed
-    from beamload.launchers.launch import Launch
-    from beamload.launchers.programs import GoProgram, JavaProgram, PythonProgram
-    from beamload.launchers.settings import (
+    from beamload.launchers.loads.flex import run_template
+    from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram
+    from beamload.launchers.runners.dataflow import DataflowJob, JobStatus
+    from beamload.launchers.runners.job import Job, JobFailed
+    from beamload.launchers.runners.launch import Launch
+    from beamload.launchers.runners.settings import (
         DataflowAccess,
         DataflowSettings,
         FlexSettings,
@@ -34,12 +34,12 @@ __all__ = [
 
 # Imported on first use, so that `beamload --help` pays for none of them.
 _MODULES = {
-    "dataflow": ("DataflowJob", "JobStatus"),
-    "flex": ("run_template",),
-    "job": ("Job", "JobFailed"),
-    "launch": ("Launch",),
-    "programs": ("GoProgram", "JavaProgram", "PythonProgram"),
-    "settings": ("DataflowAccess", "DataflowSettings", "FlexSettings", "Following"),
+    "runners.dataflow": ("DataflowJob", "JobStatus"),
+    "loads.flex": ("run_template",),
+    "runners.job": ("Job", "JobFailed"),
+    "runners.launch": ("Launch",),
+    "programs.sdks": ("GoProgram", "JavaProgram", "PythonProgram"),
+    "runners.settings": ("DataflowAccess", "DataflowSettings", "FlexSettings", "Following"),
 }
 
 

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from beamload.launchers.cli.output import printable
-from beamload.launchers.own_pipeline import Needs, write_flex_job
+from beamload.launchers.loads.own_pipeline import Needs, write_flex_job
 from beamload.pipelines.job_file import read_job
 from beamload.pipelines.options import JobOptions
 from beamload.pipelines.table_load import TableLoad
 from beamload.pipelines.templates import TEMPLATES, Template
-from beamload.transforms.errors import BeamloadError, UsageError
+from beamload.transforms.records.errors import BeamloadError, UsageError
 
 
 def main() -> None:

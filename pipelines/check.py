@@ -9,11 +9,11 @@ from apache_beam.pvalue import AsSingleton
 
 from beamload.pipelines.inspection import Inspection, inspect, summary
 from beamload.transforms import stores
+from beamload.transforms.graph.steps import Gate, Merge
+from beamload.transforms.loading.choosing import plain_context, table_context
+from beamload.transforms.loading.request import Request
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.read import match, read_parts
-from beamload.transforms.reading.choosing import plain_context, table_context
-from beamload.transforms.request import Request
-from beamload.transforms.wiring import Gate, Merge
 
 
 def build(

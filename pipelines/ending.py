@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
-from beamload.transforms.errors import BeamloadError, LoadError
-from beamload.transforms.report import LoadReport
+from beamload.transforms.records.errors import BeamloadError, LoadError
+from beamload.transforms.records.report import LoadReport
 from beamload.transforms.warehouses import Warehouse
 
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from beamload.transforms.origins import Order, order_of, origins_of
+from beamload.transforms.loading.planning import check_table, table_columns
+from beamload.transforms.loading.request import Request
 from beamload.transforms.reading.resolving import Resolution
-from beamload.transforms.rejects import rejects_for, rows_as_json
-from beamload.transforms.request import Request
+from beamload.transforms.records.origins import Order, order_of, origins_of
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import find, rules_for
-from beamload.transforms.schema.casting import python_values
 from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.evolution import changes
-from beamload.transforms.schema.json_text import to_text
-from beamload.transforms.tally import Tally
+from beamload.transforms.staging.fitting import fitted_batch
+from beamload.transforms.staging.stager import with_facts
+from beamload.transforms.values.casting import python_values
+from beamload.transforms.values.json_text import to_text
+from beamload.transforms.values.rejecting import rejects_for, rows_as_json
 from beamload.transforms.warehouses.base import Table
-from beamload.transforms.writing.fitting import fitted_batch
-from beamload.transforms.writing.planning import check_table, table_columns
-from beamload.transforms.writing.staging import with_facts
 
 _FIRST_ROWS = 5
 

@@ -11,8 +11,8 @@ import yaml
 from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
-from beamload.transforms.errors import UsageError, excerpt
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import UsageError, excerpt
 from beamload.transforms.schema.files import is_schema_file
 from beamload.transforms.warehouses import warehouse_class
 

@@ -10,9 +10,9 @@ from beamload.pipelines.ending import Ending
 from beamload.pipelines.table_load import TableLoad
 from beamload.pipelines.user_code import UserFunction
 from beamload.transforms.load import load
-from beamload.transforms.report import LoadReport
+from beamload.transforms.records.report import LoadReport
+from beamload.transforms.staging.run import Run
 from beamload.transforms.write import new_run
-from beamload.transforms.writing.run import Run
 
 
 def build(

@@ -6,10 +6,10 @@ from typing import Any
 from beamload.pipelines.options import LoadOptions
 from beamload.pipelines.user_code import split_reference
 from beamload.transforms import stores
-from beamload.transforms.errors import UsageError
+from beamload.transforms.loading.pushdown import check_pushdown
+from beamload.transforms.loading.request import Location, Request, Sources, picked, with_schema
 from beamload.transforms.options.references import account_and_reference
-from beamload.transforms.reading.pushdown import check_pushdown
-from beamload.transforms.request import Location, Request, Sources, picked, with_schema
+from beamload.transforms.records.errors import UsageError
 
 
 @dataclass(frozen=True)

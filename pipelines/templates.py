@@ -10,13 +10,13 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from beamload.pipelines.options import JobOptions, LoadOptions, ReportOptions
-from beamload.transforms.errors import UsageError, excerpt
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Options, Texts, choices_of
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.options.writing import LedgerOptions, WriteOptions
+from beamload.transforms.records.errors import UsageError, excerpt
 
 # Dataflow sets these itself, and refuses a template that declares them.
 _RESERVED = ("runner", "project", "job_name", "template_location", "region")

@@ -11,8 +11,8 @@ from importlib.util import decode_source
 from typing import Any
 
 from beamload.transforms import stores
-from beamload.transforms.errors import UsageError
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import UsageError
 
 _loading = threading.Lock()
 

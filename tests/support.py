@@ -8,24 +8,24 @@ import pyarrow as pa
 from click.testing import CliRunner
 
 from beamload.launchers.cli import main
-from beamload.launchers.failures import own_error
-from beamload.transforms.reading.choosing import Survey, choose, plain_context, table_context
+from beamload.launchers.loads.failures import own_error
+from beamload.transforms.loading import publishing
+from beamload.transforms.loading.choosing import Survey, choose, plain_context, table_context
+from beamload.transforms.loading.planning import plan_load
+from beamload.transforms.loading.request import Request, normalized, read_options
 from beamload.transforms.reading.decoding import read_split
 from beamload.transforms.reading.resolving import resolve
 from beamload.transforms.reading.scanning import Findings, Scanner
 from beamload.transforms.reading.splits import grouped, matched_files, parts_of
-from beamload.transforms.rejects import Reject
-from beamload.transforms.request import Request, normalized, read_options
+from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.columns import arrow_schema
+from beamload.transforms.staging.fitting import fit
+from beamload.transforms.staging.intake import Intake
+from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.run import Run
 from beamload.transforms.stores.checksums import Term
-from beamload.transforms.tally import Tally
 from beamload.transforms.warehouses.base import StagedFile
-from beamload.transforms.writing import publishing
-from beamload.transforms.writing.fitting import fit
-from beamload.transforms.writing.intake import Intake
-from beamload.transforms.writing.planning import plan_load
-from beamload.transforms.writing.receipt import Receipt
-from beamload.transforms.writing.run import Run
 
 
 @dataclass

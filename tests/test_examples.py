@@ -113,6 +113,6 @@ def test_an_install_outside_the_checkout(way, checkout, tmp_path):
     run(f"{uv} pip install -q --python env -c {ROOT}/templates/constraints.txt {wanted}")
     run("env/bin/beamload load examples/data/orders.csv --to shop.duckdb")
     assert len(checkout.rows("orders")) == 5
-    code = "from beamload.launchers.flex import *; write_context(Path('env'), [])"
+    code = "from beamload.launchers.loads.flex import *; write_context(Path('env'), [])"
     subprocess.run(["env/bin/python", "-c", code], check=True)
     assert (tmp_path / "env/Dockerfile").exists()

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from beamload.transforms.bigquery_sql import RunBigQuerySql
-    from beamload.transforms.errors import BeamloadError, LoadError, UsageError
+    from beamload.transforms.graph.steps import Reading
     from beamload.transforms.load import LoadFiles
     from beamload.transforms.maps import MapBatches, MapRows
     from beamload.transforms.read import ReadAvro, ReadCsv, ReadFiles, ReadJson, ReadParquet
-    from beamload.transforms.rejects import Reject
-    from beamload.transforms.report import LoadReport
+    from beamload.transforms.records.errors import BeamloadError, LoadError, UsageError
+    from beamload.transforms.records.rejects import Reject
+    from beamload.transforms.records.report import LoadReport
     from beamload.transforms.rows import FromRows, ToRows
-    from beamload.transforms.wiring import Reading
     from beamload.transforms.write import (
         StageParquet,
         WriteToBigQuery,
@@ -47,7 +47,17 @@ __all__ = [
     "WriteToTeradata",
 ]
 # Those without Beam come first.
-_MODULES = ("errors", "report", "rejects", "read", "write", "load", "maps", "rows", "bigquery_sql")
+_MODULES = (
+    "records.errors",
+    "records.report",
+    "records.rejects",
+    "read",
+    "write",
+    "load",
+    "maps",
+    "rows",
+    "bigquery_sql",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,8 @@ import pyarrow as pa
 from apache_beam.pvalue import PCollection
 
 from beamload.transforms import load, read, rows, write
-from beamload.transforms.errors import UsageError
-from beamload.transforms.report import LoadReport
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.records.report import LoadReport
 
 _REPORTED = {
     **dict.fromkeys(["table", "status", "load_id"], str),

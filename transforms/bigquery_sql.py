@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 
 from beamload.transforms.options.bigquery import QueryOptions
-from beamload.transforms.report import LoadReport
+from beamload.transforms.records.report import LoadReport
 from beamload.transforms.warehouses.bigquery.query import Queries, QueryResult, Sql
 
 

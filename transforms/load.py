@@ -7,18 +7,18 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection, TaggedOutput
 
-from beamload.transforms.errors import UsageError
 from beamload.transforms.formats.base import Context
+from beamload.transforms.graph.steps import Gate, Step, batches_of
+from beamload.transforms.loading.choosing import Candidate, Survey, choose, table_context
+from beamload.transforms.loading.pushdown import check_pushdown, push_down
+from beamload.transforms.loading.request import Location, Request, Sources
 from beamload.transforms.read import read_parts
-from beamload.transforms.reading.choosing import Candidate, Survey, choose, table_context
-from beamload.transforms.reading.pushdown import check_pushdown, push_down
 from beamload.transforms.reading.scanning import Findings
 from beamload.transforms.reading.splits import grouped, parts_of
-from beamload.transforms.request import Location, Request, Sources
-from beamload.transforms.wiring import Gate, Step, batches_of
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.run import Run
 from beamload.transforms.write import new_run, raised, write
-from beamload.transforms.writing.receipt import Receipt
-from beamload.transforms.writing.run import Run
 
 
 class LoadFiles(Step):

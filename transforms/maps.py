@@ -7,18 +7,7 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import PCollection, TaggedOutput
 
-from beamload.transforms.batches import Settled, from_arrow
-from beamload.transforms.errors import UsageError
-from beamload.transforms.mapping import BatchFunction, RowFunction, map_batch, map_rows
-from beamload.transforms.options.writing import MapOptions
-from beamload.transforms.origins import Origins, order_of, origins_of, with_origins
-from beamload.transforms.request import with_schema
-from beamload.transforms.schema.arrow_types import columns_of
-from beamload.transforms.schema.columns import Schema, arrow_schema
-from beamload.transforms.schema.evolution import unify
-from beamload.transforms.schema.files import load_schema
-from beamload.transforms.tally import Tally
-from beamload.transforms.wiring import (
+from beamload.transforms.graph.steps import (
     Gate,
     Origin,
     Reading,
@@ -30,7 +19,18 @@ from beamload.transforms.wiring import (
     mark,
     typed,
 )
-from beamload.transforms.writing.intake import as_batches
+from beamload.transforms.loading.request import with_schema
+from beamload.transforms.mapping.batches import Settled, from_arrow
+from beamload.transforms.mapping.functions import BatchFunction, RowFunction, map_batch, map_rows
+from beamload.transforms.options.writing import MapOptions
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.records.origins import Origins, order_of, origins_of, with_origins
+from beamload.transforms.records.tally import Tally
+from beamload.transforms.schema.arrow_types import columns_of
+from beamload.transforms.schema.columns import Schema, arrow_schema
+from beamload.transforms.schema.evolution import unify
+from beamload.transforms.schema.files import load_schema
+from beamload.transforms.staging.intake import as_batches
 
 
 class _Map(Step):

@@ -7,20 +7,8 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, AsSingleton, PBegin, PCollection, TaggedOutput
 
-from beamload.transforms.errors import UsageError
 from beamload.transforms.formats.base import Context, Part
-from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.reading.choosing import plain_context
-from beamload.transforms.reading.decoding import read_split
-from beamload.transforms.reading.resolving import Resolution, resolve
-from beamload.transforms.reading.scanning import Findings, Guess, Scanner, Split
-from beamload.transforms.reading.splits import grouped, matched_files, parts_of
-from beamload.transforms.rejects import Reject
-from beamload.transforms.request import Sources, normalized, read_options
-from beamload.transforms.schema.columns import arrow_schema
-from beamload.transforms.stores.checksums import Term
-from beamload.transforms.tally import Tally
-from beamload.transforms.wiring import (
+from beamload.transforms.graph.steps import (
     Gate,
     Merge,
     Origin,
@@ -33,6 +21,18 @@ from beamload.transforms.wiring import (
     tagged,
     typed,
 )
+from beamload.transforms.loading.choosing import plain_context
+from beamload.transforms.loading.request import Sources, normalized, read_options
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.reading.decoding import read_split
+from beamload.transforms.reading.resolving import Resolution, resolve
+from beamload.transforms.reading.scanning import Findings, Guess, Scanner, Split
+from beamload.transforms.reading.splits import grouped, matched_files, parts_of
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.tally import Tally
+from beamload.transforms.schema.columns import arrow_schema
+from beamload.transforms.stores.checksums import Term
 
 
 class ReadFiles(Step):

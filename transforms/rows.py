@@ -13,21 +13,21 @@ from apache_beam.typehints import schemas, typehints
 from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import DateTime, Timestamp
 
-from beamload.transforms.batches import Settled, from_rows
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.transforms.graph.steps import Step, batches_of, bounded, in_one_window
+from beamload.transforms.loading.request import with_schema
+from beamload.transforms.mapping.batches import Settled, from_rows
 from beamload.transforms.maps import Settle, settle
 from beamload.transforms.options.base import Options
 from beamload.transforms.options.writing import MapOptions
-from beamload.transforms.origins import Origins
-from beamload.transforms.request import with_schema
+from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.origins import Origins
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import rules_for
-from beamload.transforms.schema.casting import cast_columns
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.files import is_schema_file, parse_schema
-from beamload.transforms.tally import Tally
-from beamload.transforms.wiring import Step, batches_of, bounded, in_one_window
-from beamload.transforms.writing.intake import as_batches
+from beamload.transforms.staging.intake import as_batches
+from beamload.transforms.values.casting import cast_columns
 
 _ROWS_AT_ONCE = 8192
 _BEAM_TYPES: dict[str, Any] = {

@@ -9,15 +9,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from apache_beam.pvalue import AsIter, AsList, AsSingleton, PCollection, TaggedOutput
 from apache_beam.transforms.window import GlobalWindows
 
-from beamload.transforms.errors import UsageError
-from beamload.transforms.options.writing import WriteOptions
-from beamload.transforms.rejects import Reject
-from beamload.transforms.report import LoadReport
-from beamload.transforms.request import Location
-from beamload.transforms.tally import Tally
-from beamload.transforms.warehouses import Warehouse, warehouse_class
-from beamload.transforms.warehouses.folder import Folder
-from beamload.transforms.wiring import (
+from beamload.transforms.graph.steps import (
     Merge,
     Step,
     batches_of,
@@ -27,12 +19,20 @@ from beamload.transforms.wiring import (
     origins_above,
     tagged,
 )
-from beamload.transforms.writing import publishing
-from beamload.transforms.writing.fitting import fit
-from beamload.transforms.writing.intake import Intake
-from beamload.transforms.writing.planning import Draft, plan_load
-from beamload.transforms.writing.receipt import Receipt
-from beamload.transforms.writing.run import Run
+from beamload.transforms.loading import publishing
+from beamload.transforms.loading.planning import Draft, plan_load
+from beamload.transforms.loading.request import Location
+from beamload.transforms.options.writing import WriteOptions
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.report import LoadReport
+from beamload.transforms.records.tally import Tally
+from beamload.transforms.staging.fitting import fit
+from beamload.transforms.staging.intake import Intake
+from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.run import Run
+from beamload.transforms.warehouses import Warehouse, warehouse_class
+from beamload.transforms.warehouses.folder import Folder
 
 
 class _Write(Step):

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from beamload.launchers.cli.output import printable
-from beamload.transforms.errors import BeamloadError, UsageError
+from beamload.transforms.records.errors import BeamloadError, UsageError
 
 _COMMANDS = {
     "load": "Load files into a table.",

@@ -17,7 +17,6 @@ import click
 
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.output import print_table, say
-from beamload.transforms.errors import plural
 from beamload.transforms.options.bigquery import (
     EXTERNAL_READING,
     DatasetOptions,
@@ -27,6 +26,7 @@ from beamload.transforms.options.bigquery import (
     QueryOptions,
 )
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import plural
 
 if TYPE_CHECKING:
     from beamload.transforms.warehouses.bigquery import QueryResult

@@ -11,12 +11,12 @@ from beamload.launchers.cli import running
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.load import TO_HELP
 from beamload.launchers.cli.output import print_table, say
-from beamload.transforms.errors import LoadError, UsageError, plural
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.options.writing import WriteOptions
+from beamload.transforms.records.errors import LoadError, UsageError, plural
 
 _WIDEST_TABLE = 8
 
@@ -61,10 +61,10 @@ def _run(
     runner: str,
     beam_flags: Sequence[str],
 ) -> tuple[dict[str, Any], ReadOptions]:
-    from beamload.launchers.own_pipeline import Needs, run_pipeline
+    from beamload.launchers.loads.own_pipeline import Needs, run_pipeline
     from beamload.transforms import stores
-    from beamload.transforms.request import Request, normalized, picked, read_options
-    from beamload.transforms.writing.run import Run
+    from beamload.transforms.loading.request import Request, normalized, picked, read_options
+    from beamload.transforms.staging.run import Run
 
     sources, options = normalized(words), read_options(**picked(ReadOptions, values))
     request = Request.of(sources, to, table, **values) if to else None

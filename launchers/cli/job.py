@@ -9,13 +9,13 @@ import click
 
 from beamload.launchers.cli.flags import Command, flags, given
 from beamload.launchers.cli.output import printable, say
-from beamload.launchers.options import merge
-from beamload.launchers.profiles import read_config
-from beamload.launchers.settings import DataflowAccess, Following
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.launchers.programs.options import merge
+from beamload.launchers.runners.profiles import read_config
+from beamload.launchers.runners.settings import DataflowAccess, Following
+from beamload.transforms.records.errors import LoadError, UsageError
 
 if TYPE_CHECKING:
-    from beamload.launchers.dataflow import DataflowJob, JobStatus
+    from beamload.launchers.runners.dataflow import DataflowJob, JobStatus
 
 
 @click.group()
@@ -80,7 +80,7 @@ def drain(as_json: bool, **values: Any) -> None:
 
 
 def _job(job_id: str, profile: str | None, config: str | None, **values: Any) -> "DataflowJob":
-    from beamload.launchers.dataflow import DataflowJob
+    from beamload.launchers.runners.dataflow import DataflowJob
 
     values, layers = given(values), []
     following: dict[str, Any] = {}

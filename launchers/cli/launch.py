@@ -8,14 +8,14 @@ import click
 
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.output import printable, say
-from beamload.launchers.job import Job
-from beamload.launchers.launch import Launch
-from beamload.launchers.options import parse_options
-from beamload.launchers.programs import GoProgram, JavaProgram, PythonProgram, program_at
-from beamload.launchers.runners import RUNNERS
-from beamload.launchers.settings import DataflowSettings
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.launchers.programs.options import parse_options
+from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram, program_at
+from beamload.launchers.runners.engines import RUNNERS
+from beamload.launchers.runners.job import Job
+from beamload.launchers.runners.launch import Launch
+from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError, UsageError
 
 _INTERRUPTED = 130
 

@@ -10,14 +10,14 @@ import click
 
 from beamload.launchers.cli import running
 from beamload.launchers.cli.output import say
-from beamload.launchers.own_pipeline import Needs, is_direct, run_pipeline
+from beamload.launchers.loads.own_pipeline import Needs, is_direct, run_pipeline
 from beamload.pipelines.ending import Ending
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError, plural
-from beamload.transforms.reading.pushdown import push_down
+from beamload.transforms.loading.pushdown import push_down
+from beamload.transforms.records.errors import LoadError, plural
 from beamload.transforms.schema.files import parse_schema
-from beamload.transforms.writing.run import Run
+from beamload.transforms.staging.run import Run
 
 _MOST_COLUMNS = 30
 _MOST_NOTES = 40

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from beamload.launchers.cli.flags import Command
-from beamload.transforms import progress
+from beamload.transforms.records import progress
 
 SETTINGS = {"ignore_unknown_options": True}
 """Flags that the command lacks are Beam's."""

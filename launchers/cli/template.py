@@ -10,11 +10,11 @@ import click
 
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.output import print_table, printable, say
-from beamload.launchers.settings import DataflowAccess, FlexSettings
+from beamload.launchers.runners.settings import DataflowAccess, FlexSettings
 from beamload.pipelines.templates import TEMPLATES, template_named
-from beamload.transforms.errors import UsageError
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import flag
+from beamload.transforms.records.errors import UsageError
 
 
 @click.group()
@@ -61,7 +61,7 @@ def build(
     **values: Any,
 ) -> None:
     """Build a template's image and write its container spec."""
-    from beamload.launchers import flex
+    from beamload.launchers.loads import flex
 
     access = Access.of(**given(values))
     driver = ["teradatasql"] if template_named(name).name == "files-to-teradata" else []
@@ -87,7 +87,7 @@ def run(
 ) -> None:
     """Launch a template on Dataflow and wait for it. Ctrl-C cancels the job."""
     from beamload.launchers import flex_entry
-    from beamload.transforms.request import picked
+    from beamload.transforms.loading.request import picked
 
     parameters, values = _parameters(parameter), given(values)
     settings = FlexSettings.of(**picked(FlexSettings, values))
@@ -110,8 +110,8 @@ def _launch(
     detach: bool,
     as_json: bool,
 ) -> None:
-    from beamload.launchers.flex import run_template
-    from beamload.launchers.signals import signals_as_exits
+    from beamload.launchers.loads.flex import run_template
+    from beamload.launchers.programs.signals import signals_as_exits
 
     def show(line: str) -> None:
         click.echo(printable(line), err=as_json)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import requests
 
-from beamload.launchers.servers import JVM_FLAGS, free_port
+from beamload.launchers.runners.servers import JVM_FLAGS, free_port
 from tests.launchers.waiting import until
 from tests.servers.tools import installed, need, run
 

@@ -16,7 +16,7 @@ from beamload.launchers import (
     Launch,
 )
 from beamload.launchers.cli import main
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.transforms.records.errors import LoadError, UsageError
 from tests.launchers.dataflow_server import ENDED
 from tests.launchers.waiting import is_alive, until
 

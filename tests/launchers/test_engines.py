@@ -13,8 +13,9 @@ from apache_beam.portability.api import beam_job_api_pb2 as api
 from apache_beam.portability.api import beam_job_api_pb2_grpc as stubs
 from google.cloud.dataflow_v1beta3 import Job
 
-from beamload.launchers import DataflowSettings, JavaProgram, JobFailed, Launch, servers
-from beamload.launchers.processes import Steps
+from beamload.launchers import DataflowSettings, JavaProgram, JobFailed, Launch
+from beamload.launchers.programs.processes import Steps
+from beamload.launchers.runners import servers
 from tests.launchers import engines
 from tests.launchers.waiting import descendants, is_alive, until
 

@@ -9,7 +9,8 @@ import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
 from google.cloud import dataflow_v1beta3 as api
 
-from beamload.launchers import flex, flex_entry
+from beamload.launchers import flex_entry
+from beamload.launchers.loads import flex
 from beamload.pipelines.templates import TEMPLATES
 from tests.launchers.dataflow_server import Refusal
 from tests.samples import ROWS, sample

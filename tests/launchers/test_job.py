@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from beamload.launchers import GoProgram, JobFailed, Launch, PythonProgram, processes
+from beamload.launchers import GoProgram, JobFailed, Launch, PythonProgram
+from beamload.launchers.programs import processes
 from beamload.transforms.options.access import Access
 from tests.launchers.waiting import is_alive, until
 

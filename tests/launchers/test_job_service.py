@@ -4,7 +4,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from beamload.launchers import job_service
+from beamload.launchers.runners import job_service
 
 
 def test_a_job_is_cancelled_though_the_cluster_misses_a_request(monkeypatch):

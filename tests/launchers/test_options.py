@@ -3,9 +3,9 @@
 import pytest
 
 from beamload.launchers import DataflowSettings, GoProgram, JavaProgram, Launch, PythonProgram
-from beamload.launchers.options import parse_options
-from beamload.transforms.errors import UsageError
+from beamload.launchers.programs.options import parse_options
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import UsageError
 
 PLACE = {"project": "shop", "region": "europe-west1", "temp_location": "gs://b/tmp"}
 CONFIG = """\
@@ -167,7 +167,7 @@ def test_one_spelling_serves_every_sdk(programs, options, python, java, go):
     ],
 )
 def test_beam_reads_switches_as_they_were_given(programs, name, value):
-    from beamload.launchers.beam_flags import beam_parser
+    from beamload.launchers.programs.beam_flags import beam_parser
 
     assert getattr(beam_parser().parse_args(only("p.py", {name: value})), name) is value
 

@@ -9,10 +9,10 @@ import zipfile
 
 import pytest
 
-from beamload.launchers.failures import own_error
-from beamload.launchers.own_pipeline import Needs, run_pipeline
-from beamload.launchers.worker_package import build_wheel
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.launchers.loads.failures import own_error
+from beamload.launchers.loads.own_pipeline import Needs, run_pipeline
+from beamload.launchers.loads.worker_package import build_wheel
+from beamload.transforms.records.errors import LoadError, UsageError
 from tests.launchers.waiting import until
 
 BIGQUERY = ("bigquery://p/d",)
@@ -20,7 +20,7 @@ IN_THE_CLOUD = Needs(("gs://b/a.csv",), BIGQUERY, None)
 DATAFLOW = "--project=p --region=r --temp_location=gs://b/t"
 REPORTED = """Traceback (most recent call last):
   File "x.py", line 1, in f
-beamload.transforms.errors.LoadError: a.csv, line 3: too many fields.
+beamload.transforms.records.errors.LoadError: a.csv, line 3: too many fields.
 Fix it. [while running 'Load/Report']
 """
 
@@ -53,7 +53,7 @@ def test_what_cannot_work_is_refused_first(runner, flags, needs, complaint):
 
 @pytest.mark.parametrize("flag", ["job_endpoint", "flink_master"])
 def test_a_cluster_that_does_not_answer(flag, dead_url):
-    from beamload.launchers.job_service import ClusterWatch
+    from beamload.launchers.runners.job_service import ClusterWatch
 
     watch = ClusterWatch("flink", {"job_name": "j", flag: dead_url.removeprefix("http://")}, print)
     with pytest.raises(LoadError, match=f"did not answer.*Check {flag}"):

@@ -26,7 +26,7 @@ from beamload.transforms import (
     WriteToDuckDB,
 )
 from beamload.transforms.formats import blocks, text
-from beamload.transforms.writing import staging
+from beamload.transforms.staging import stager as staging
 from tests.samples import parquet
 from tests.support import load, run, write
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness

@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from beamload.transforms.options.access import Access
-from beamload.transforms.writing.run import Run
+from beamload.transforms.staging.run import Run
 from tests.support import write
 
 ACCESS = Access()

@@ -19,19 +19,19 @@ from apache_beam.coders import coders
 from apache_beam.runners.portability.fn_api_runner import execution
 
 from beamload.transforms import stores
+from beamload.transforms.loading import publishing
+from beamload.transforms.loading.choosing import Survey, choose
+from beamload.transforms.loading.planning import plan_load
+from beamload.transforms.loading.request import Request
 from beamload.transforms.reading import splits
-from beamload.transforms.reading.choosing import Survey, choose
-from beamload.transforms.request import Request
 from beamload.transforms.schema.columns import Column
+from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.run import Run
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.local import LocalStore
 from beamload.transforms.warehouses.base import StagedFile
 from beamload.transforms.warehouses.duckdb import DuckDB
 from beamload.transforms.warehouses.ledger import ALL_FILES
-from beamload.transforms.writing import publishing
-from beamload.transforms.writing.planning import plan_load
-from beamload.transforms.writing.receipt import Receipt
-from beamload.transforms.writing.run import Run
 from tests.samples import avro, parquet
 from tests.support import load, load_steps, write
 

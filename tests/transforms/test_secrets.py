@@ -8,11 +8,11 @@ from google.auth import jwt
 from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import Request
 
-from beamload.transforms import google_auth, secrets
-from beamload.transforms.errors import LoadError, UsageError
-from beamload.transforms.google_auth import google_credentials
-from beamload.transforms.google_calls import explained
+from beamload.transforms.cloud import google_auth, secrets
+from beamload.transforms.cloud.google_auth import google_credentials
+from beamload.transforms.cloud.google_calls import explained
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError, UsageError
 from tests.servers.proxy import Answer, FaultProxy
 
 

@@ -4,16 +4,16 @@ import re
 from pkgutil import resolve_name
 from typing import BinaryIO
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.formats.base import Context, Format
 from beamload.transforms.formats.text import Text
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.stores import StoredFile
 
 _FORMATS = {
-    "csv": "csv:Csv",
-    "tsv": "csv:Csv",
-    "json": "json:Json",
-    "avro": "avro:Avro",
+    "csv": "csv.format:Csv",
+    "tsv": "csv.format:Csv",
+    "json": "json.format:Json",
+    "avro": "avro.format:Avro",
     "parquet": "parquet:Parquet",
 }
 _EXTENSIONS = {name: name for name in _FORMATS} | {

@@ -9,14 +9,14 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.origins import Origins
-from beamload.transforms.rejects import Originals, Reject
+from beamload.transforms.records.origins import Origins
+from beamload.transforms.records.rejects import Originals, Reject
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Rule, Widen
 from beamload.transforms.schema.columns import Schema
-from beamload.transforms.schema.parsing import Problems
 from beamload.transforms.schema.profile import Profile
 from beamload.transforms.stores import StoredFile
-from beamload.transforms.tally import Tally
+from beamload.transforms.values.parsing import Problems
 
 BLOCK_SIZE = 4 << 20
 """Bytes of input in a batch. It, not the file's size, sets a worker's memory."""

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beamload.transforms.formats.base import BLOCK_SIZE
-from beamload.transforms.origins import Indices, Origins
-from beamload.transforms.schema.casting import valid_utf8
+from beamload.transforms.records.origins import Indices, Origins
+from beamload.transforms.values.casting import valid_utf8
 
 CACHED_SIZE = 256 << 10
 """Work is quickest in pieces that stay in the processor's cache."""

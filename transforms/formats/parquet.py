@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.formats.base import BLOCK_SIZE, Context, Decoded, Format, Input, Scan
 from beamload.transforms.formats.typed import Raw, decode_typed
-from beamload.transforms.origins import Origins
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import Rule
-from beamload.transforms.schema.casting import note_null_items, unwrapped
-from beamload.transforms.schema.parsing import NANOSECONDS, Problem, Problems
 from beamload.transforms.schema.profile import Profile, profile_of
 from beamload.transforms.stores import StoredFile
+from beamload.transforms.values.casting import note_null_items, unwrapped
+from beamload.transforms.values.parsing import NANOSECONDS, Problem, Problems
 
 _BUFFERS = 64 << 20
 """Bytes read ahead, shared among the columns."""

@@ -16,11 +16,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.formats.base import BLOCK_SIZE, MAX_RECORD_SIZE, Input, Part, ReadAhead
 from beamload.transforms.formats.blocks import Block, joined, line_offsets
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.origins import Origins
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.origins import Origins
 from beamload.transforms.stores import StoredFile
 
 if sys.version_info >= (3, 14):

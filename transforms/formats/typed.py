@@ -6,11 +6,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from beamload.transforms.formats.base import BLOCK_SIZE, Decoded
-from beamload.transforms.origins import Origins
-from beamload.transforms.rejects import rows_as_json
+from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.binding import Rule
-from beamload.transforms.schema.casting import cast_columns
-from beamload.transforms.schema.parsing import Problems
+from beamload.transforms.values.casting import cast_columns
+from beamload.transforms.values.parsing import Problems
+from beamload.transforms.values.rejecting import rows_as_json
 
 
 class Raw(NamedTuple):

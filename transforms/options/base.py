@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
 
-from beamload.transforms.errors import UsageError
+from beamload.transforms.records.errors import UsageError
 
 
 def _listed(value: Any) -> Any:

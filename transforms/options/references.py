@@ -1,11 +1,11 @@
-"""The syntax of a reference to a secret. `beamload.transforms.secrets` resolves one."""
+"""The syntax of a reference to a secret. `beamload.transforms.cloud.secrets` resolves one."""
 
 import re
 from typing import Annotated
 
 from pydantic import AfterValidator
 
-from beamload.transforms.errors import UsageError
+from beamload.transforms.records.errors import UsageError
 
 _REFERENCE = re.compile(
     r"env:[A-Za-z_]\w*"

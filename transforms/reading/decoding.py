@@ -7,16 +7,17 @@ from functools import partial
 import pyarrow as pa
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError
 from beamload.transforms.formats.base import Decoded, Input, Skipped
-from beamload.transforms.origins import Origins, with_origins
 from beamload.transforms.reading.inputs import opened
 from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.reading.scanning import Split, Stretch
-from beamload.transforms.rejects import Reject, set_aside
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.origins import Origins, with_origins
+from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.stores.checksums import RangeChecksum, Term
-from beamload.transforms.tally import Tally
+from beamload.transforms.values.rejecting import set_aside
 
 
 def read_split(

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from beamload.transforms import progress, stores
+from beamload.transforms import stores
 from beamload.transforms.formats import extension
 from beamload.transforms.formats.base import BLOCK_SIZE, Input, Part
 from beamload.transforms.formats.text import HEAD_SIZE
 from beamload.transforms.options.access import Access
+from beamload.transforms.records import progress
 from beamload.transforms.stores.base import RangedReader
 from beamload.transforms.stores.checksums import RangeChecksum
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from beamload.transforms.errors import LoadError, excerpt
 from beamload.transforms.formats.base import Context
 from beamload.transforms.reading.scanning import Findings
+from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
 from beamload.transforms.schema.dates import format_order
 from beamload.transforms.schema.inference import Spelling
 from beamload.transforms.schema.profile import MAX_COLUMNS, column_count
-from beamload.transforms.tally import Tally
 
 SOURCE_COLUMNS = (Column(SOURCE_FILE, "STRING"), Column(SOURCE_LINE, "INT64"))
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.formats import extension, format_of
 from beamload.transforms.formats.base import Context, Format, Input, Part, Scan
 from beamload.transforms.reading.inputs import opened
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.profile import Profile
 from beamload.transforms.stores import StoredFile
-from beamload.transforms.tally import Tally
 
 
 class Stretch(NamedTuple):

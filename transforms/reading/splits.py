@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from beamload.transforms import progress, stores
-from beamload.transforms.errors import LoadError
+from beamload.transforms import stores
 from beamload.transforms.formats import is_compressed
 from beamload.transforms.formats.base import Part
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records import progress
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.matching import match
-from beamload.transforms.tally import Tally
 
 Item = TypeVar("Item")
 

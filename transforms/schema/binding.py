@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from beamload.transforms.errors import LoadError, excerpt
+from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.schema.columns import DECIMALS, Column, Schema
 from beamload.transforms.schema.forms import Forms
 from beamload.transforms.schema.inference import (

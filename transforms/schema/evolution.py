@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import Binder, Widen, find, widened
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.names import name_key

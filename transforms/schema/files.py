@@ -11,8 +11,8 @@ import pyarrow as pa
 import yaml
 
 from beamload.transforms import stores
-from beamload.transforms.errors import UsageError, excerpt
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import UsageError, excerpt
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import ARROW_TYPES, DECIMALS, Column, Schema
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from beamload.transforms.errors import excerpt
+from beamload.transforms.records.errors import excerpt
 from beamload.transforms.schema import forms as form_names
 from beamload.transforms.schema.columns import DECIMALS, Column, decimal_column
 from beamload.transforms.schema.forms import DIGIT_DATE, NANOSECONDS, TEXT, Forms

@@ -9,8 +9,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, BinaryIO
 
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.stores.base import RangedReader, Store, StoredFile
 from beamload.transforms.stores.local import LocalStore
 
@@ -29,7 +29,7 @@ __all__ = [
 
 _STORES = {
     r"gs://": "gcs:GcsStore",
-    r"(az|azfs|abfss?|wasbs?)://|https://[^/]+\.(blob|dfs)\.core\.|/az/": "azure:AzureStore",
+    r"(az|azfs|abfss?|wasbs?)://|https://[^/]+\.(blob|dfs)\.core\.|/az/": "azure.store:AzureStore",
     r"(?!file:)\w[\w+.-]+://": "beam:BeamStore",
     r"": "local:LocalStore",
 }

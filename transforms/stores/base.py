@@ -9,8 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 from google_crc32c import Checksum
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError
 
 CHECKSUM_BLOCK = 8 << 20
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from apache_beam.io.filesystem import CompressionTypes, FileSystem
 from apache_beam.io.filesystems import FileSystems
 
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.stores.base import StoredFile, replaced_error
 from beamload.transforms.stores.remote import RemoteStore
 

@@ -12,10 +12,10 @@ from google.api_core.exceptions import Forbidden, NotFound
 from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption
 
-from beamload.transforms.errors import LoadError, UsageError
-from beamload.transforms.google_auth import emulator_options, google_session
-from beamload.transforms.google_calls import explained, retried
-from beamload.transforms.retries import TIMEOUT, Result
+from beamload.transforms.cloud.google_auth import emulator_options, google_session
+from beamload.transforms.cloud.google_calls import explained, retried
+from beamload.transforms.cloud.retries import TIMEOUT, Result
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.stores.base import StoredFile, replaced_error
 from beamload.transforms.stores.remote import RemoteStore
 

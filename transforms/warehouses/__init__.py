@@ -3,7 +3,7 @@
 import re
 from pkgutil import resolve_name
 
-from beamload.transforms.errors import UsageError
+from beamload.transforms.records.errors import UsageError
 from beamload.transforms.warehouses.base import Warehouse
 
 __all__ = ["Warehouse", "warehouse_class"]

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from beamload.transforms.errors import LoadError, UsageError, excerpt
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.writing import WriteOptions
-from beamload.transforms.origins import Order
+from beamload.transforms.records.errors import LoadError, UsageError, excerpt
+from beamload.transforms.records.origins import Order
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, FileKey, Load, find_load
 

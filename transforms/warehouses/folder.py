@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from beamload.transforms import stores
-from beamload.transforms.errors import UsageError
 from beamload.transforms.options.writing import WriteOptions
+from beamload.transforms.records.errors import UsageError
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse

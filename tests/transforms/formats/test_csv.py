@@ -9,7 +9,8 @@ from decimal import Decimal
 import pytest
 
 from beamload.transforms import LoadError
-from beamload.transforms.formats import csv_records, text
+from beamload.transforms.formats import text
+from beamload.transforms.formats.csv import records as csv_records
 from beamload.transforms.formats.text import zstd
 from tests import support
 from tests.servers import tools

@@ -1,6 +1,6 @@
 import pytest
 
-from beamload.transforms.errors import UsageError
+from beamload.transforms.records.errors import UsageError
 from beamload.transforms.stores import normalize
 
 

@@ -8,11 +8,12 @@ import traceback
 import pytest
 from azure.storage.blob import ContentSettings
 
-from beamload.transforms import retries, stores
-from beamload.transforms.errors import LoadError
+from beamload.transforms import stores
+from beamload.transforms.cloud import retries
 from beamload.transforms.options.access import Access
-from beamload.transforms.stores.azure_addresses import parse_address
-from beamload.transforms.stores.azure_auth import service_clients
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.stores.azure.addresses import parse_address
+from beamload.transforms.stores.azure.auth import service_clients
 from beamload.transforms.stores.matching import match
 from tests.servers.clouds import AZURE_KEYS, Azurite
 from tests.servers.proxy import CUT, HALF_REPLY, LOST_REPLY

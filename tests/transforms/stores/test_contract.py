@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError
 from beamload.transforms.options.access import Access
-from beamload.transforms.stores import azure, gcs
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.stores import gcs
+from beamload.transforms.stores.azure import store as azure
 from beamload.transforms.stores.matching import match
 
 

@@ -1,6 +1,6 @@
 """A warehouse with an inbox and a staging folder: all that a user of it has."""
 
-from beamload.transforms.request import Request
+from beamload.transforms.loading.request import Request
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE
 from tests.support import as_flags, load_steps, write
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError, UsageError, plural
 from beamload.transforms.formats import is_compressed
 from beamload.transforms.options.bigquery import (
     EXTERNAL_READING,
@@ -16,6 +15,7 @@ from beamload.transforms.options.bigquery import (
     NewTableOptions,
 )
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import LoadError, UsageError, plural
 from beamload.transforms.schema.evolution import side_by_side
 from beamload.transforms.schema.files import load_schema
 from beamload.transforms.warehouses.bigquery import tables

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import ARROW_TYPES, DECIMALS, Column, Schema
 from beamload.transforms.warehouses.bigquery.names import quoted
 from beamload.transforms.warehouses.bigquery.service import Resource

@@ -17,7 +17,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column, arrow_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.bigquery import tables

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 from urllib.parse import urlencode
 
-from beamload.transforms.errors import UsageError, excerpt
-from beamload.transforms.google_auth import google_project
+from beamload.transforms.cloud.google_auth import google_project
 from beamload.transforms.options.bigquery import BigQueryAccess
+from beamload.transforms.records.errors import UsageError, excerpt
 
 EMULATOR = "BIGQUERY_EMULATOR_HOST"
 

@@ -10,7 +10,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from beamload.transforms.errors import UsageError, excerpt
+from beamload.transforms.records.errors import UsageError, excerpt
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.bigquery.service import Resource

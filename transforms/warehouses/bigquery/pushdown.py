@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.files import load_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.bigquery import tables

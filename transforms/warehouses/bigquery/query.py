@@ -8,8 +8,8 @@ from os import PathLike, fspath
 from typing import Any, overload
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.bigquery import QueryOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.warehouses.bigquery import tables
 from beamload.transforms.warehouses.bigquery.fields import columns_of, fields_of, new_fields
 from beamload.transforms.warehouses.bigquery.names import Defaults, JobName, TableName

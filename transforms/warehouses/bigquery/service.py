@@ -13,11 +13,11 @@ from google.api_core.exceptions import Conflict, Forbidden, NotFound, Preconditi
 from google.api_core.retry import Retry
 from google.cloud import bigquery
 
-from beamload.transforms.errors import LoadError
-from beamload.transforms.google_auth import emulator_options, google_session
-from beamload.transforms.google_calls import explained, is_passing, retried
+from beamload.transforms.cloud.google_auth import emulator_options, google_session
+from beamload.transforms.cloud.google_calls import explained, is_passing, retried
+from beamload.transforms.cloud.retries import TIMEOUT, Result
 from beamload.transforms.options.bigquery import BigQueryAccess
-from beamload.transforms.retries import TIMEOUT, Result
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.bigquery.names import EMULATOR, DatasetName, JobName, TableName
 
 Resource = dict[str, Any]

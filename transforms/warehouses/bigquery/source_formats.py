@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from beamload.transforms.errors import UsageError
 from beamload.transforms.formats import extension, is_compressed
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import UsageError
 from beamload.transforms.warehouses.bigquery.service import Resource
 
 _FORMATS = {

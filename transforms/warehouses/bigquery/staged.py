@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Schema, arrow_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.gcs import GcsStore

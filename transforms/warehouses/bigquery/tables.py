@@ -4,8 +4,8 @@ import json
 import time
 from datetime import UTC, datetime
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.options.bigquery import ResourceOptions, TableOptions, partitioning
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of
 from beamload.transforms.warehouses.bigquery.service import Resource, overlaid

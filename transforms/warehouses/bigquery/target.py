@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.bigquery import BigQueryOptions, QueryOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import Evolution

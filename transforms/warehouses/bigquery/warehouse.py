@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.bigquery import BigQueryAccess, BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse
 from beamload.transforms.warehouses.bigquery import fields, staged, tables

@@ -11,7 +11,7 @@ import duckdb
 import tenacity
 from filelock import FileLock
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 
 Connection = duckdb.DuckDBPyConnection
 

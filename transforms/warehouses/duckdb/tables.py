@@ -5,7 +5,7 @@ from typing import Any
 
 import duckdb
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.base import Table

@@ -10,8 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.writing import WriteOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import DECIMALS, SOURCE_FILE, Column
 from beamload.transforms.warehouses.base import (

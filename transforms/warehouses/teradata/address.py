@@ -3,8 +3,8 @@
 import re
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from beamload.transforms.errors import UsageError, excerpt
 from beamload.transforms.options.references import is_reference
+from beamload.transforms.records.errors import UsageError, excerpt
 
 SECRET_PARAMETERS = ("password", "logdata", "http_proxy_password", "https_proxy_password")
 

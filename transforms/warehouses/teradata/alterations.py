@@ -8,7 +8,7 @@ then gives the stand-by its name.
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.teradata.catalog import Layout
 from beamload.transforms.warehouses.teradata.sql import literal, quoted

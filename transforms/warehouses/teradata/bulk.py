@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError, excerpt
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema
 from beamload.transforms.warehouses.base import Plan, StagedFile
 from beamload.transforms.warehouses.teradata import binds

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Any
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses import ledger
 from beamload.transforms.warehouses.teradata.binds import insert

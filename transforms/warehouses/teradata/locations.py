@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
 
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.stores import StoredFile, store_for
-from beamload.transforms.stores.azure_addresses import parse_address
+from beamload.transforms.stores.azure.addresses import parse_address
 from beamload.transforms.stores.base import replaced_error
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Schema
 from beamload.transforms.warehouses.base import Plan, duplicate_keys_error

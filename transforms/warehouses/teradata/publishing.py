@@ -8,8 +8,8 @@ comes first, on its own, and changes no row.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import SOURCE_FILE
 from beamload.transforms.warehouses.base import Landed, Plan, not_empty_error
 from beamload.transforms.warehouses.ledger import FileFilter, Load, admit, find_load

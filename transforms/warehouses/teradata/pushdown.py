@@ -8,10 +8,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from beamload.transforms.errors import LoadError, UsageError, plural
 from beamload.transforms.formats.base import Context
+from beamload.transforms.loading.planning import check_table, table_columns
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.records.errors import LoadError, UsageError, plural
 from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import changes
@@ -33,7 +34,6 @@ from beamload.transforms.warehouses.teradata.locations import location, prefixes
 from beamload.transforms.warehouses.teradata.merging import comparable
 from beamload.transforms.warehouses.teradata.sql import literal, names, quoted
 from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, type_sql
-from beamload.transforms.writing.planning import check_table, table_columns
 
 _FILE = "_beamload_file"
 _TEXT = "VARCHAR({}) CHARACTER SET UNICODE"

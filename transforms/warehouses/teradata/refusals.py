@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beamload.transforms.rejects import NONCHARACTER
+from beamload.transforms.records.rejects import NONCHARACTER
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses.teradata.types import INTEGER_BITS, Native
 

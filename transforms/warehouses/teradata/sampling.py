@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.formats import format_of
 from beamload.transforms.formats.base import Context, Input, Part
-from beamload.transforms.formats.csv import Csv
-from beamload.transforms.formats.json import Json
+from beamload.transforms.formats.csv.format import Csv
+from beamload.transforms.formats.json.format import Json
 from beamload.transforms.formats.parquet import Parquet
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.profile import Profile, profile_of
 from beamload.transforms.stores import StoredFile, open_file

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import tenacity
 
-from beamload.transforms.errors import LoadError, UsageError
+from beamload.transforms.cloud.secrets import resolve
 from beamload.transforms.options.teradata import TeradataOptions
-from beamload.transforms.secrets import resolve
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.warehouses.teradata.address import SECRET_PARAMETERS
 from beamload.transforms.warehouses.teradata.sql import literal
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from beamload.transforms.errors import LoadError, UsageError, excerpt
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.records.errors import LoadError, UsageError, excerpt
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beamload.transforms import stores
+from beamload.transforms.loading.planning import table_columns
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import arrow_schema
@@ -15,7 +16,6 @@ from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.base import Plan, StagedFile
 from beamload.transforms.warehouses.bigquery import BigQuery
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, Load
-from beamload.transforms.writing.planning import table_columns
 from tests.servers.proxy import Answer, Edit
 
 LEDGER = LEDGER_TABLE

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.bigquery import ledger
 from beamload.transforms.warehouses.ledger import ALL_FILES, FileFilter, counted
 from tests.servers.proxy import LOST_REPLY, Answer

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.bigquery import staged
 from tests.servers.proxy import Answer

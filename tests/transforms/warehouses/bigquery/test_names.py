@@ -2,8 +2,8 @@ import pickle
 
 import pytest
 
-from beamload.transforms.errors import UsageError
 from beamload.transforms.options.bigquery import BigQueryOptions
+from beamload.transforms.records.errors import UsageError
 from beamload.transforms.warehouses.bigquery import BigQuery
 from beamload.transforms.warehouses.bigquery.names import JobName, quoted
 

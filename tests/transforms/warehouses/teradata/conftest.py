@@ -2,15 +2,15 @@ import pyarrow as pa
 import pytest
 import tenacity
 
-from beamload.transforms.errors import LoadError
-from beamload.transforms.origins import Origins
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.files import parse_schema
+from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.run import Run
+from beamload.transforms.staging.stager import Stager
 from beamload.transforms.warehouses.teradata import bulk, session
-from beamload.transforms.writing.receipt import Receipt
-from beamload.transforms.writing.run import Run
-from beamload.transforms.writing.staging import Stager
 from tests.support import Writing
 from tests.transforms.warehouses.teradata_harness import stand_in
 

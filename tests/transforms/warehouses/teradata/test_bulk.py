@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.teradata import bulk
 from tests.teradata_stand_in.errors import Refused
 from tests.transforms.warehouses.harness import Fault

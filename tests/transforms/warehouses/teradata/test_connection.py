@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.warehouses.teradata import Teradata
 from beamload.transforms.warehouses.teradata.address import driver_parameters
 from beamload.transforms.warehouses.teradata.sql import statements

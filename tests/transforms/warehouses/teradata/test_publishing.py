@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.ledger import counted
 from tests.teradata_stand_in.errors import Refused
 

@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from beamload.transforms import stores
-from beamload.transforms.errors import LoadError, UsageError
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.ledger import Load
 from beamload.transforms.warehouses.teradata.locations import prefixes

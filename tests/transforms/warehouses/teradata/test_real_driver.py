@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from beamload.transforms.errors import LoadError
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.teradata import Teradata
 from tests.teradata_stand_in.driver import teradatasql as stand_in
 

@@ -4,7 +4,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from beamload.transforms.errors import LoadError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.teradata.types import definition
 
 EVERY_TYPE = {

@@ -1,0 +1,81 @@
+"""Refuses a load whose files or tables the workers could not reach."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from beamload.launchers.runners.engines import engine_is_local, workers_are_contained
+from beamload.pipelines.table_load import TableLoad
+from beamload.transforms import stores
+from beamload.transforms.records.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the workers of a graph will touch."""
+
+    locations: tuple[str, ...]
+    """Normalized sources, schema and transform files, and where rejects and reports go."""
+    destinations: tuple[str, ...]
+    """FILE.duckdb, bigquery://… or teradata://…"""
+    staging: str | None
+    references: tuple[str, ...] = ()
+    """To secrets, which the workers resolve."""
+
+    @classmethod
+    def of(cls, loads: Sequence[TableLoad], report: str | None) -> "Needs":
+        warehouses = [load.request.warehouse for load in loads]
+        places = (place for load in loads for place in load.locations)
+        return cls(
+            (*places, *([stores.normalize(report)] if report else [])),
+            tuple(warehouse.destination for warehouse in warehouses),
+            warehouses[0].options.staging,
+            tuple(reference for load in loads for reference in load.references),
+        )
+
+    @property
+    def extras(self) -> list[str]:
+        teradata = any(name.lower().startswith("teradata://") for name in self.destinations)
+        return ["teradata"] if teradata else []
+
+
+def workers_are_here(runner: str, options: Mapping[str, Any]) -> bool:
+    """Whether the workers see this machine's disk."""
+    environment = options.get("environment_type")
+    if runner == "direct" or (runner != "dataflow" and environment == "LOOPBACK"):
+        return True
+    return environment != "DOCKER" and engine_is_local(runner, options)
+
+
+def check_placement(needs: Needs, runner: str, options: Mapping[str, Any]) -> None:
+    if workers_are_here(runner, options):
+        return
+    contained = workers_are_contained(runner, options)
+    workers = "Dataflow's workers" if runner == "dataflow" else f"The workers on {runner}"
+    for destination in needs.destinations:
+        if "://" not in destination:
+            raise UsageError(
+                f"{workers} cannot write to {destination}, a DuckDB file on this machine. "
+                "Use --runner direct, or load into BigQuery or Teradata."
+            )
+    staging = needs.staging or options.get("temp_location")
+    # Outside containers a path may be a mount that every machine shares.
+    for location in (*needs.locations, staging) if contained else ():
+        if location and stores.is_local(location):
+            raise UsageError(
+                f"{workers} cannot reach {location}, which is on this machine. "
+                "Put it in GCS or Azure, or use --runner direct."
+            )
+    # Only an image of one's own can hold a variable or a file.
+    if runner == "dataflow" and not options.get("sdk_container_image"):
+        for reference in needs.references:
+            if reference.startswith(("env:", "file:")):
+                raise UsageError(
+                    f"{workers} cannot read {reference}, which is on this machine. Keep the secret "
+                    "in Secret Manager, and give projects/PROJECT/secrets/NAME."
+                )
+    if not staging and runner != "dataflow":
+        raise UsageError(
+            f"{workers} need a folder that they all share. Give --staging, "
+            "such as gs://BUCKET/FOLDER."
+        )

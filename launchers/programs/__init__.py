@@ -1,0 +1,1 @@
+"""Python, Java and Go programs: finding them, spelling their options, and their processes."""

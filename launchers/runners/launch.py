@@ -1,0 +1,123 @@
+"""A program, a runner and options: everything that is needed to start a job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from beamload.launchers.programs.options import Layer, merge
+from beamload.launchers.programs.sdks import Program, program_at
+from beamload.launchers.programs.workspace import Workspace, temporary_workspace
+from beamload.launchers.runners.engines import runner_name
+from beamload.launchers.runners.job import Job
+from beamload.launchers.runners.plan import Plan
+from beamload.launchers.runners.profiles import read_config
+from beamload.launchers.runners.settings import DataflowSettings
+from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import UsageError
+
+OnLine = Callable[[str], object] | None
+
+
+class Launch:
+    """Runs a Python, Java or Go Beam pipeline.
+
+    Options merge in this order, and the last wins: the config file's defaults, `defaults`, the
+    profile, `dataflow`, `options`.
+
+    Args:
+        program: A file, whose name tells the SDK, or a `PythonProgram`, `JavaProgram` or
+            `GoProgram`.
+        runner: direct (the default), prism, dataflow, flink, spark or portable.
+        options: Pipeline options, with keys in any SDK's spelling.
+        defaults: Options for every other source to override.
+        profile: A profile of the config file.
+        config: That file. Default: beamload.toml, if this folder has one.
+        dataflow: The job's name, and how to treat a Dataflow job.
+        access: Credentials for downloads, for Dataflow's API and for the program.
+        arguments: Put at the end of the command, untouched.
+    """
+
+    def __init__(
+        self,
+        program: Program | str | Path,
+        *,
+        runner: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        profile: str | None = None,
+        config: str | Path | None = None,
+        dataflow: DataflowSettings | None = None,
+        access: Access | None = None,
+        arguments: Sequence[str] = (),
+    ) -> None:
+        if isinstance(arguments, str):
+            raise UsageError("arguments takes a list of texts; no shell splits them.")
+        self.program = program if isinstance(program, Program) else program_at(program)
+        self._runner = {"runner": runner} if runner else {}
+        self._options, self._defaults = dict(options or {}), dict(defaults or {})
+        self._profile, self._config, self._arguments = profile, config, tuple(arguments)
+        self._dataflow, self._access = dataflow or DataflowSettings(), access or Access()
+
+    def describe(self) -> str:
+        """The command, and where each option came from, with secrets masked. Starts nothing."""
+        with temporary_workspace() as workspace:
+            return self._plan(workspace).describe()
+
+    def command(self) -> list[str]:
+        """The command's arguments, with nothing masked. Starts nothing."""
+        with temporary_workspace() as workspace:
+            return list(self._plan(workspace).command.arguments)
+
+    def start(self, on_line: OnLine = None) -> Job:
+        """Checks the launch, and returns at once.
+
+        `on_line` gets each line of output, in another thread. Default: logged at INFO.
+        """
+        with ExitStack() as stack:
+            plan = self._plan(stack.enter_context(temporary_workspace()))
+            return Job(plan, on_line, stack.pop_all())
+
+    def run(self, on_line: OnLine = None, timeout: float | None = None) -> Job:
+        """Starts the job and waits. A time-out or Ctrl-C cancels it."""
+        with self.start(on_line) as job:
+            return job.wait(timeout)
+
+    async def run_async(self, on_line: OnLine = None, timeout: float | None = None) -> Job:
+        """Like `run`. Cancelling the task cancels the job."""
+        async with self.start(on_line) as job:
+            return await job.wait_async(timeout)
+
+    def _plan(self, workspace: Workspace) -> Plan:
+        base, profile = read_config(self._config, self._profile)
+        origin = DataflowSettings.ORIGIN
+        sources: list[tuple[str, Mapping[str, Any] | DataflowSettings]] = [
+            (base.origin, base.options),
+            (f"{origin}, {base.origin}", base.dataflow),
+            ("defaults", self._defaults),
+            (profile.origin, profile.options),
+            (f"{origin}, {profile.origin}", profile.dataflow),
+            (origin, self._dataflow),
+            ("this call", self._options),
+            ("this call", self._runner),
+        ]
+
+        def layers(on_dataflow: bool) -> list[Layer]:
+            return [
+                (name, s.pipeline_options(on_dataflow) if isinstance(s, DataflowSettings) else s)
+                for name, s in sources
+            ]
+
+        runner = merge(layers(on_dataflow=False)).get("runner")
+        on_dataflow = runner is not None and runner_name(str(runner.value)) == "dataflow"
+        if self._dataflow.detach and not on_dataflow:
+            raise UsageError("--detach works only on Dataflow. Add --runner dataflow, or drop it.")
+        settings = base.dataflow.given() | profile.dataflow.given() | self._dataflow.given()
+        return Plan(
+            self.program,
+            layers(on_dataflow),
+            self._arguments,
+            DataflowSettings.of(**settings),
+            self._access,
+            workspace,
+        )

@@ -1,0 +1,1 @@
+"""What the clouds' clients share: credentials, secrets and retries."""

@@ -1,0 +1,100 @@
+"""Who the load is, to Google."""
+
+import json
+import os
+import warnings
+from functools import cache
+
+import google.auth
+from google.auth import impersonated_credentials
+from google.auth.credentials import AnonymousCredentials, Credentials
+from google.auth.exceptions import GoogleAuthError
+from google.auth.transport.requests import AuthorizedSession
+from google.oauth2 import service_account
+from requests.adapters import HTTPAdapter
+
+from beamload.transforms.cloud import secrets
+from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_CONNECTIONS = 64
+
+
+def google_credentials(access: Access) -> Credentials:
+    """`--gcp-credentials`, else Google's defaults; then impersonation and delegation."""
+    return _signed_in(access.only_access())[0]
+
+
+def google_project(access: Access) -> str | None:
+    """The project that the environment or the credentials name, if any."""
+    return os.environ.get("GOOGLE_CLOUD_PROJECT") or _signed_in(access.only_access())[1]
+
+
+def google_session(access: Access, emulator_variable: str = "") -> AuthorizedSession:
+    """An HTTP session for many threads. An emulator is never sent credentials."""
+    emulated = os.environ.get(emulator_variable)
+    session = AuthorizedSession(AnonymousCredentials() if emulated else google_credentials(access))
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    return session
+
+
+def emulator_options(variable: str) -> dict[str, str]:
+    """Client options for an emulator variable, whose value may be a bare HOST:PORT."""
+    host = os.environ.get(variable, "").rstrip("/")
+    return {"api_endpoint": host if "://" in host else f"http://{host}"} if host else {}
+
+
+@cache
+def _signed_in(access: Access) -> tuple[Credentials, str | None]:
+    with warnings.catch_warnings():
+        # The library warns of credentials from strangers; these are the user's own.
+        warnings.simplefilter("ignore")
+        credentials, project = _given(access.gcp_credentials) or _default()
+    if access.gcp_impersonate:
+        *chain, target = access.gcp_impersonate
+        delegates = [f"projects/-/serviceAccounts/{account}" for account in chain]
+        credentials = impersonated_credentials.Credentials(
+            credentials, target, _SCOPES, delegates or None, subject=access.gcp_delegate_to
+        )
+    elif access.gcp_delegate_to:
+        if not isinstance(credentials, service_account.Credentials):
+            raise LoadError(
+                "--gcp-delegate-to needs a service account: give its key with --gcp-credentials, "
+                "or name it with --gcp-impersonate."
+            )
+        credentials = credentials.with_subject(access.gcp_delegate_to)
+    return credentials, project
+
+
+def _given(reference: str | None) -> tuple[Credentials, str | None] | None:
+    if reference is None:
+        return None
+    # Credentials that are kept in Secret Manager are fetched with the default ones.
+    text = secrets.resolve(reference, Access())
+    try:
+        found: tuple[Credentials, str | None]
+        found = google.auth.load_credentials_from_dict(json.loads(text), _SCOPES)
+        return found
+    except (GoogleAuthError, ValueError):
+        # The cause may quote the secret.
+        raise LoadError(
+            f"{reference} does not hold Google credentials. It should be the JSON of a service "
+            "account key, an authorized user or an external account."
+        ) from None
+
+
+def _default() -> tuple[Credentials, str | None]:
+    try:
+        return google.auth.default(_SCOPES)
+    except GoogleAuthError:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            raise LoadError(
+                "GOOGLE_APPLICATION_CREDENTIALS does not name a file of Google credentials; "
+                "correct it or unset it."
+            ) from None
+        raise LoadError(
+            "No Google credentials were found: run `gcloud auth application-default login`, or "
+            "give --gcp-credentials."
+        ) from None

@@ -1,0 +1,70 @@
+"""Calls to Google's services: retried while the fault is passing, then explained."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http.client import HTTPException
+
+import requests
+import urllib3
+from google.api_core.exceptions import GoogleAPICallError
+from google.auth.exceptions import GoogleAuthError, TransportError
+
+from beamload.transforms.cloud import retries
+from beamload.transforms.records.errors import LoadError
+
+_BROKEN_CONNECTION = (
+    ConnectionError,
+    HTTPException,
+    TransportError,
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+)
+_PASSING_REASONS = ("rateLimitExceeded", "backendError", "internalError", "badGateway")
+
+
+def retried(call: Callable[[], retries.Result]) -> retries.Result:
+    return retries.retried(call, is_passing)
+
+
+def is_passing(error: BaseException) -> bool:
+    if isinstance(error, GoogleAPICallError):
+        reasons = [detail.get("reason") for detail in error.errors if isinstance(detail, dict)]
+        return error.code in retries.PASSING_STATUSES or any(r in _PASSING_REASONS for r in reasons)
+    return isinstance(error, _BROKEN_CONNECTION) or getattr(error, "retryable", False)
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    """Turns a client's error into "Cannot <action>: cause. Fix."."""
+    try:
+        yield
+    except (GoogleAPICallError, GoogleAuthError, *_BROKEN_CONNECTION) as error:
+        raise LoadError(f"Cannot {action}: {_cause_and_fix(error)}") from error
+
+
+def _cause_and_fix(error: BaseException) -> str:
+    if host := retries.unreachable_host(error):
+        return f"{host} does not answer. Check the network, and any *_EMULATOR_HOST variable."
+    if isinstance(error, _BROKEN_CONNECTION):
+        return "the connection kept breaking. Check the network, and try again."
+    if not isinstance(error, GoogleAPICallError):
+        return (
+            f"Google refused the credentials ({str(error.args[0]).rstrip('.')}). Sign in again, "
+            "or check --gcp-credentials and --gcp-impersonate."
+        )
+    cause = _said(error).rstrip(".")
+    if is_passing(error):
+        return f"the service stayed busy or down ({cause}). Try again later."
+    if error.code in (401, 403) and "quota" not in cause.lower():
+        return f"{cause}. Grant this account access, or choose another with --gcp-credentials."
+    return f"{cause}."
+
+
+def _said(error: GoogleAPICallError) -> str:
+    """The service's own words, without the request line that the client adds."""
+    try:
+        return str(error.response.json()["error"]["message"])
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return str(error.message)

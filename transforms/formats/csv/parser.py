@@ -1,0 +1,58 @@
+"""Arrow's CSV parser. It is lenient, so it only gets records that the grammar has cleared."""
+
+import codecs
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from beamload.transforms.formats.blocks import CACHED_SIZE, Block
+from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.schema.binding import Rule
+
+
+def parse(
+    block: Block, dialect: Dialect, options: ReadOptions, rules: Sequence[Rule] = ()
+) -> list[pa.Array]:
+    """The fields of sound UTF-8 records of the header's width.
+
+    They are strings, unless a rule says that the parser may convert them.
+    """
+    data = block.content
+    if bytes(data[:3]) == codecs.BOM_UTF8:
+        # Arrow would take the start of this value for a byte order mark.
+        data = memoryview(b"\n" + data)
+    names = [str(place) for place in range(len(dialect.keys))]
+    types = {key: _parsed_type(rule) for rule in rules for key in rule.sources}
+    size = max(CACHED_SIZE, 2 * int(np.diff(block.offsets).max()), len(names) << 12)
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(data),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
+        pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char=dialect.quote or False,
+            newlines_in_values=True,
+        ),
+        pyarrow.csv.ConvertOptions(
+            check_utf8=False,
+            column_types={
+                name: types.get(key, pa.string())
+                for name, key in zip(names, dialect.keys, strict=True)
+            },
+            null_values=["", *options.null_marker],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=dialect.quotes_nulls,
+        ),
+    )
+    return [column.combine_chunks() for column in table.columns]
+
+
+def _parsed_type(rule: Rule) -> pa.DataType:
+    column, spelling = rule.column, rule.spelling
+    if not spelling.proven or column.mode == "REPEATED":
+        return pa.string()
+    if spelling.float_scale is not None:
+        return pa.float64()
+    return column.arrow_type if column.type in ("INT64", "DATE") else pa.string()

@@ -1,0 +1,89 @@
+"""Profiles CSV columns, parsing only the records that the profile so far does not explain."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from beamload.transforms.formats.base import Context
+from beamload.transforms.formats.blocks import Block, literal
+from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.formats.csv.parser import parse
+from beamload.transforms.formats.csv.records import Grammar
+from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.forms import TEXT
+from beamload.transforms.schema.inference import SPELLED_TYPES
+from beamload.transforms.schema.profile import Profile
+
+_SEED_ROWS = 200
+# Past this a pattern of typed fields outgrows RE2's cache.
+_WIDEST_PATTERN = 256
+
+
+class CsvProfiler:
+    def __init__(self, dialect: Dialect, context: Context, uri: str) -> None:
+        self._dialect, self._options, self._grammar = dialect, context.options, Grammar(dialect)
+        self._columns = [Profile((uri, 0, rank)) for rank in range(len(dialect.keys))]
+        self.profile = Profile(
+            (uri, 0, 0), fields=dict(zip(dialect.keys, self._columns, strict=True))
+        )
+        given = [find(context.declared, key) or find(context.table, key) for key in dialect.keys]
+        self._typed = [column is not None and column.type in SPELLED_TYPES for column in given]
+        self._seeded = False
+        # Such a separator could be taken for a part of a number or a date.
+        unclear = re.match(r"[\w.:+ -]", dialect.delimiter)
+        self._has_pattern = not unclear and len(dialect.keys) <= _WIDEST_PATTERN
+
+    def pattern(self, lines: Block) -> str | None:
+        """Matches the records that would add nothing to the profile."""
+        grammar, dialect = self._grammar, self._dialect
+        if not self._has_pattern:
+            return None
+        if not self._seeded:
+            self._seeded = True
+            self._seed(lines.slice(0, _SEED_ROWS))
+        syntax = {*dialect.delimiter, *dialect.quote, *"\r\n"}
+        plain = (marker for marker in self._options.null_marker if syntax.isdisjoint(marker))
+        markers = "".join(f"|{literal(marker.encode())}" for marker in plain)
+        fields = [
+            grammar.field
+            if TEXT in column.bare.seen and not typed
+            else f"(?:{grammar.typed_field(column.bare.pattern(simple=True))}{markers})"
+            for column, typed in zip(self._columns, self._typed, strict=True)
+        ]
+        return grammar.record(fields)
+
+    def add(self, block: Block, fitting: Any) -> bool:
+        """Takes in the records. Says whether all of them can be parsed as they are."""
+        fitting = self._grammar.parsable(block, fitting)
+        if fitting.all():
+            return True
+        odd, before = block.filter(~fitting), self.pattern(block)
+        if before and len(odd) > 2 * _SEED_ROWS:
+            # What a few of them teach may explain the others, as when a counter gains a digit.
+            self._learn(odd.filter(np.arange(len(odd))[::-1] % (len(odd) // _SEED_ROWS) == 0))
+            if (pattern := self.pattern(block)) and pattern != before:
+                odd = odd.filter(~self._grammar.parsable(odd, odd.matches(pattern)))
+        return self._learn(odd)
+
+    def _seed(self, lines: Block) -> None:
+        """Learns from the first lines that are surely records, before the pattern's first use."""
+        if whole := self._grammar.record():
+            self._learn(lines.filter(np.logical_and.accumulate(lines.matches(whole))))
+
+    def _learn(self, odd: Block) -> bool:
+        """Like `add`, and parses every record."""
+        if len(odd) and (whole := self._grammar.record()):
+            # Tidying is slow, and most records are odd only for a value.
+            sound = self._grammar.parsable(odd, odd.matches(whole))
+            self._note(odd.filter(sound))
+            odd = odd.filter(~sound)
+        tidied = self._grammar.tidy(odd, self._options)[0] if len(odd) else odd
+        self._note(tidied)
+        return tidied is odd
+
+    def _note(self, block: Block) -> None:
+        if len(block):
+            texts = parse(block, self._dialect, self._options)
+            for values, column, typed in zip(texts, self._columns, self._typed, strict=True):
+                column.bare.add_all(values, self._options.date_format, typed=typed)

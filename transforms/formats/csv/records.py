@@ -1,0 +1,273 @@
+"""CSV's grammar: where records end, and which of them Arrow's lenient parser may be given."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beamload.transforms.formats.base import MAX_RECORD_SIZE, Skipped
+from beamload.transforms.formats.blocks import LINE_END, Block
+from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.formats.text import NOT_UTF8
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import LoadError, plural
+from beamload.transforms.schema.names import is_unnamed
+from beamload.transforms.values.parsing import Problem
+from beamload.transforms.values.rejecting import rejects_for
+
+# Past this even a pattern of untyped fields outgrows RE2's cache.
+_WIDEST_PATTERN = 2000
+
+
+class Records(NamedTuple):
+    block: Block
+    fitting: Any
+    """Mask of the records that matched the pattern asked for."""
+    lines: int
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """Patterns over bytes. A quote counts only at the start of a field, as in `5" disk`."""
+
+    dialect: Dialect
+
+    @property
+    def separator(self) -> str:
+        return rf"\x{ord(self.dialect.delimiter):02x}"
+
+    @property
+    def quote(self) -> str:
+        # No UTF-8 has the byte FF.
+        return rf"\x{ord(self.dialect.quote or chr(255)):02x}"
+
+    @property
+    def quoted_rest(self) -> str:
+        return f"(?:[^{self.quote}]|{self.quote}{self.quote})*"
+
+    @property
+    def opening(self) -> str:
+        return " *" * self.dialect.padded + self.quote
+
+    @property
+    def bare(self) -> str:
+        space, stop = " " * self.dialect.padded, rf"{self.separator}\r\n"
+        return f"{' *' * self.dialect.padded}(?:[^{self.quote}{space}{stop}][^{stop}]*)?"
+
+    @property
+    def field(self) -> str:
+        return f"(?:{self.opening}{self.quoted_rest}{self.quote}|{self.bare})"
+
+    def blanks(self, block: Block) -> Any:
+        """Mask of the records with nothing but separators and spaces."""
+        spacing = list(f" \t\r\n{self.dialect.delimiter}".encode())
+        blank = np.isin(np.frombuffer(block.data, np.uint8)[block.offsets[:-1]], spacing)
+        if blank.any():
+            blank[blank] = block.filter(blank).matches(rf"[ \t{self.separator}]*{LINE_END}")
+        return blank
+
+    def parsable(self, block: Block, fitting: Any) -> Any:
+        """Mask of the records that matched a record's pattern and need no tidying."""
+        return fitting & block.is_utf8() & ~self.blanks(block)
+
+    def record(self, fields: Sequence[str] = ()) -> str | None:
+        """Matches records of these fields, or else any of the header's width."""
+        width = len(self.dialect.keys)
+        if self.dialect.padded or width > _WIDEST_PATTERN:
+            return None
+        return self.separator.join(fields or [self.field] * width) + LINE_END
+
+    def typed_field(self, value: str | None) -> str:
+        """A field that is empty or matches `value`, quoted or not."""
+        options = [value, f"{self.quote}{value}{self.quote}"] if value else []
+        if self.dialect.quotes_nulls:
+            options.append(self.quote * 2)
+        return f"(?:{'|'.join(options)})?"
+
+    def starts_inside_quotes(self, lines: Block) -> int:
+        """How many of the first lines seem to belong to a record from before. Only a guess."""
+        whole = self.record()
+        if (
+            not self.dialect.quote
+            or not len(lines)
+            or (whole and lines.slice(0, 1).matches(whole)[0])
+        ):
+            return 0
+        counts = pc.count_substring(lines.records, self.dialect.quote).to_numpy()
+        odd = np.flatnonzero(counts % 2)
+        if not len(odd):
+            return 0
+        closing = f"{self.quoted_rest}{self.quote}(?:{self.separator}{self.field})*{LINE_END}"
+        return (
+            int(odd[0]) + 1 if lines.slice(int(odd[0]), int(odd[0]) + 1).matches(closing)[0] else 0
+        )
+
+    def records(
+        self, blocks: Iterable[Block], end: int | None, pattern: Callable[[Block], str | None]
+    ) -> Iterator[Records]:
+        """Joins the lines of each record, up to the first that starts at or after `end`.
+
+        `pattern(lines)` gives a pattern of whole records, or None. It is tried first, since a line
+        that matches it needs no other look.
+        """
+        held: Block | None = None
+        for block in blocks:
+            lines = Block.concat([held, block]) if held else block
+            wanted = pattern(lines)
+            fitting = self._whole_records(lines, wanted)
+            starts = np.flatnonzero(np.concatenate([[True], ~self._ends_open(lines, fitting)]))
+            if end is not None:
+                starts = starts[: np.searchsorted(lines.offsets[starts], end - lines.position) + 1]
+            done = end is not None and lines.position + lines.offsets[starts[-1]] >= end
+            held = lines.slice(int(starts[-1])) if starts[-1] < len(lines) and not done else None
+            yield self._joined(lines, starts, fitting, wanted)
+            if done:
+                return
+            if held and len(held.content) > MAX_RECORD_SIZE:
+                raise self._unclosed(held, f"within {MAX_RECORD_SIZE >> 20} MiB, a record's limit")
+        if held:
+            raise self._unclosed(held, "before the end of the file")
+
+    def tidy(self, block: Block, options: ReadOptions) -> tuple[Block, Any, Skipped]:
+        """Makes records into ones with exactly the header's fields, or sets them aside.
+
+        Returns them, a mask of the records that they came from, and the others.
+        """
+        width, mark = len(self.dialect.keys), self.dialect.delimiter
+        blank = self.blanks(block)
+        sound = block.matches(f"{self.field}(?:{self.separator}{self.field})*{LINE_END}")
+        texts = pc.replace_substring_regex(block.records, f"{LINE_END}$", b"", max_replacements=1)
+        quoted = f"(^|{self.separator}){self.opening}({self.quoted_rest}){self.quote}"
+        has_quotes = (
+            self.dialect.quote and pc.any(pc.match_substring(texts, self.dialect.quote)).as_py()
+        )
+        outside = pc.replace_substring_regex(texts, quoted, r"\1.") if has_quotes else texts
+        counts = pc.count_substring(outside, mark).to_numpy() + 1
+        # A trailing separator adds no value, and a trailing unnamed column asks for none.
+        ending = (
+            pc.extract_regex(outside, f"(?P<m>(?:{self.separator} *)*)$").field(0)
+            if (counts > width).any()
+            else None
+        )
+        filled = counts if ending is None else counts - pc.count_substring(ending, mark).to_numpy()
+        named = max(
+            (n for n, key in enumerate(self.dialect.keys, 1) if not is_unnamed(key)), default=width
+        )
+        short = (counts < named) & (not options.allow_jagged_rows)
+        long = (filled > width) & (not options.ignore_unknown_values)
+        utf8 = block.is_utf8()
+        bad = ~blank & (~sound | short | long | ~utf8)
+        problems = {
+            row: Problem("", _reason(int(counts[row]), width, sound[row], utf8[row]))
+            for row in np.flatnonzero(bad).tolist()
+        }
+        skipped = Skipped(rejects_for(problems, block.origins, block.originals), int(blank.sum()))
+        keep = ~blank & ~bad
+        if (counts[keep] == width).all() and not self.dialect.padded:
+            return block.filter(keep), keep, skipped
+        return (
+            Block.of(self._squared(texts.filter(keep), counts[keep]), block.origins[keep]),
+            keep,
+            skipped,
+        )
+
+    def _squared(self, texts: pa.Array, counts: Any) -> pa.Array:
+        """Unpads the records, and cuts or fills them to the header's width."""
+        width, mark = len(self.dialect.keys), self.dialect.delimiter.encode()
+        if self.dialect.padded:
+            quoted = f"{self.quote}{self.quoted_rest}{self.quote}"
+            field = f"({self.separator}) *({quoted}|[^{self.separator}]*)"
+            led = pc.binary_join_element_wise(b"", texts, mark)
+            texts = pc.binary_slice(pc.replace_substring_regex(led, field, r"\1\2"), 1, 1 << 30)
+        for extra in np.unique(counts[counts > width] - width).tolist():
+            fields = (self.separator + self.field) * extra
+            rows = pa.array(counts == width + extra)
+            cut = pc.replace_substring_regex(
+                texts.filter(rows),
+                f"(?s)^({self.field}(?:{self.separator}{self.field})*){fields}$",
+                r"\1",
+            )
+            texts = pc.replace_with_mask(texts, rows, cut)
+        filling = pc.binary_repeat(mark, pa.array((width - counts).clip(0)))
+        return pc.binary_join_element_wise(texts, filling, b"\n", b"")
+
+    def _whole_records(self, lines: Block, record: str | None) -> Any:
+        """Mask of the lines that match a record's pattern, each on its own."""
+        if record is None:
+            return np.zeros(len(lines), bool)
+        unbroken = rf"(?:[^{self.quote}\r\n]|{self.quote}{self.quote})*"
+        return lines.matches_line(record.replace(self.quoted_rest, unbroken))
+
+    def _ends_open(self, lines: Block, fitting: Any) -> Any:
+        """Mask of the lines that end inside a quoted field, the first starting outside one."""
+        opens = np.zeros(len(lines), bool)
+        if fitting.all() or not self.dialect.quote:
+            return opens
+        stop = rf"{self.separator}\r\n"
+        after_quote = f"{self.quote}(?:[^{self.quote}{stop}][^{stop}]*)?{self.separator}"
+        loose = f"(?:{self.opening}{self.quoted_rest}{after_quote}|{self.bare}{self.separator})"
+        from_outside = f"{loose}*{self.opening}{self.quoted_rest}"
+        from_inside = f"{self.quoted_rest}(?:{after_quote}{from_outside})?"
+        odd = lines.filter(~fitting)
+        opens[~fitting] = odd.matches(from_outside)
+        if not opens.any():
+            return opens
+        # Whole-looking lines are seldom inside a field, so that is assumed, and then checked.
+        stays = np.ones(len(lines), bool)
+        stays[~fitting] = odd.matches(from_inside)
+        states = _follow(opens, stays)
+        if (states[:-1] & fitting[1:]).any():
+            states = _follow(opens, lines.matches(from_inside))
+        return states
+
+    def _joined(self, lines: Block, starts: Any, fitting: Any, wanted: str | None) -> Records:
+        count = int(starts[-1])
+        if count == len(starts) - 1:
+            return Records(lines.slice(0, count), fitting[:count], count)
+        block = Block(lines.data, lines.offsets[starts], lines.origins[starts[:-1]], lines.position)
+        fitting = fitting[starts[:-1]]
+        several = np.diff(starts) > 1
+        long = block.filter(several)
+        files = lines.origins.file_numbers
+        if (across := files[starts[:-1]] != files[starts[1:] - 1]).any():
+            raise self._unclosed(block.filter(across), "before the end of the file")
+        fitting[several] = long.matches(wanted) if wanted else False
+        doubtful = long.filter(~fitting[several])
+        sound = doubtful.matches(f"{self.field}(?:{self.separator}{self.field})*{LINE_END}")
+        if not sound.all():
+            # Which of its lines were meant as rows cannot be known.
+            raise self._unclosed(doubtful.filter(~sound), "at the end of a field")
+        return Records(block, fitting, count)
+
+    def _unclosed(self, block: Block, where: str) -> LoadError:
+        file, line = block.origins.at(0)
+        return LoadError(
+            f"{file}, line {line}: a quote is opened and not closed {where}. Close it, double the "
+            "quotes inside it, or pass --quote '' if quotes are plain text in this file."
+        )
+
+
+def _follow(from_outside: Any, from_inside: Any) -> Any:
+    """The state after each line. A line sets it, keeps it or flips it."""
+    sets = from_outside == from_inside
+    flips = np.cumsum(from_outside & ~from_inside)
+    last = np.maximum.accumulate(np.where(sets, np.arange(len(sets)), -1))
+    base = np.where(last >= 0, from_outside[last] - flips[last], 0)
+    return (base + flips) % 2 == 1
+
+
+def _reason(count: int, width: int, sound: bool, utf8: bool) -> str:
+    if not utf8:
+        return NOT_UTF8
+    if not sound:
+        return "text follows a closing quote; double the quotes inside a field, or pass --quote ''"
+    fix = (
+        "quote values that hold the separator, check --delimiter and --skip-leading-rows, or drop "
+        "the extra ones with --ignore-unknown-values"
+        if count > width
+        else "--allow-jagged-rows reads the missing ones as NULL"
+    )
+    return f"the row has {plural(count, 'field')}, not {width}; {fix}"

@@ -1,0 +1,1 @@
+"""JSON Lines, a JSON array of objects, and indented objects one after another."""

@@ -1,0 +1,79 @@
+"""One load of files into a table, validated. Making one does no IO."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import Any
+
+from beamload.transforms import stores
+from beamload.transforms.formats import stem
+from beamload.transforms.options.base import Options
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.options.writing import LedgerOptions
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.schema.files import is_schema_file, parse_schema
+from beamload.transforms.schema.names import legal_name
+from beamload.transforms.warehouses import Warehouse, warehouse_class
+
+Location = str | PathLike[str]
+Sources = Location | Iterable[Location]
+
+
+@dataclass(frozen=True)
+class Request:
+    sources: tuple[str, ...]
+    reading: ReadOptions
+    ledger: LedgerOptions
+    warehouse: Warehouse
+
+    @classmethod
+    def of(
+        cls, sources: Sources, to: Location, table: str | None = None, **options: Any
+    ) -> "Request":
+        sources, kind = normalized(sources), warehouse_class(fspath(to))
+        own = {*ReadOptions.names(), *LedgerOptions.names()} - {*kind.Options.names()}
+        writing = kind.Options.of(**{k: v for k, v in options.items() if k not in own})
+        reading = read_options(**picked(ReadOptions, options))
+        ledger = LedgerOptions.of(**picked(LedgerOptions, options))
+        if ledger.if_changed != "fail" and writing.if_exists != "append":
+            raise UsageError("--if-changed only applies to an append: the others skip no file.")
+        return cls(sources, reading, ledger, kind(fspath(to), table or table_for(sources), writing))
+
+
+def normalized(sources: Sources) -> tuple[str, ...]:
+    listed = [fspath(s) for s in ([sources] if isinstance(sources, str | PathLike) else sources)]
+    if not listed or not all(listed):
+        raise UsageError("A source is empty. Give a file, a folder or a pattern.")
+    return tuple(map(stores.normalize, listed))
+
+
+def read_options(**values: Any) -> ReadOptions:
+    return ReadOptions.of(**with_schema(values))
+
+
+def with_schema(values: dict[str, Any]) -> dict[str, Any]:
+    """Parses the schema or, if it is a file, makes its path one that workers can use."""
+    if (schema := values.get("schema")) is None:
+        return values
+    is_file = is_schema_file(schema)
+    return values | {
+        "schema": stores.normalize(fspath(schema)) if is_file else parse_schema(schema)
+    }
+
+
+def picked(model: type[Options], values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name in model.names()}
+
+
+def table_for(sources: tuple[str, ...]) -> str:
+    """The name of the file or folder; of a pattern, its start or else its folder."""
+    names = set()
+    for source in sources:
+        fixed, *wildcard = re.split(r"[*?\[]", source, maxsplit=1)
+        folder, _, start = fixed.rpartition("/")
+        name = start.rstrip("-_. ") if wildcard else stem(start)
+        names.add(legal_name(name or folder.rpartition("/")[2]))
+    if len(names) > 1:
+        raise UsageError("The sources have different names. Name their table with --table.")
+    return names.pop()

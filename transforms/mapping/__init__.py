@@ -1,0 +1,1 @@
+"""Users' functions, rows and batches."""

@@ -1,0 +1,164 @@
+"""Users' batches and rows as batches of ours: legal names, and only types that a table has."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.origins import Origins
+from beamload.transforms.records.rejects import Originals, Reject
+from beamload.transforms.schema.arrow_types import columns_of
+from beamload.transforms.schema.binding import Binder, Rule, find
+from beamload.transforms.schema.columns import Column, Schema, arrow_schema, decimal_column
+from beamload.transforms.schema.inference import Spelling
+from beamload.transforms.schema.numbers import INT64_RANGE, digits_of
+from beamload.transforms.schema.profile import MAX_DEPTH, Profile, profile_of
+from beamload.transforms.values.casting import cast_columns, cast_members, note_null_items
+from beamload.transforms.values.json_text import to_json
+from beamload.transforms.values.rejecting import rows_as_json, set_aside
+
+# In this order, since a bool is an int and a datetime a date.
+_SCALARS: list[tuple[Any, str]] = [
+    (bool | np.bool_, "BOOL"),
+    (int | np.integer, "INT64"),
+    (float | np.floating, "FLOAT64"),
+    (Decimal, "NUMERIC"),
+    (datetime, "DATETIME"),
+    (date, "DATE"),
+    (time, "TIME"),
+    (bytes | bytearray, "BYTES"),
+]
+
+
+class Settled(NamedTuple):
+    batch: pa.RecordBatch
+    origins: Origins
+    rejects: list[Reject]
+
+
+def from_arrow(
+    batch: pa.RecordBatch, origins: Origins, declared: Schema, *, truncate: bool
+) -> Settled:
+    columns = columns_of(batch.schema, keep_required=True)
+    profile = profile_of(columns)
+    note_null_items(profile, batch.to_struct_array())
+    required = [c for c in columns if c.mode == "REQUIRED" and not find(declared, c.name)]
+    rules = tuple(
+        replace(rule, column=replace(rule.column, mode="REQUIRED"))
+        if find(required, rule.column.name)
+        else rule
+        for rule in _rules(profile, declared, (), truncate)
+    )
+    arrays, problems = cast_columns(batch.columns, batch.schema, rules, len(batch))
+    return Settled(
+        *set_aside(_batch(arrays, rules, len(batch)), origins, problems, rows_as_json(batch))
+    )
+
+
+def from_rows(
+    rows: Sequence[Mapping[str, Any]],
+    origins: Origins,
+    declared: Schema,
+    before: Schema = (),
+    *,
+    truncate: bool,
+) -> Settled:
+    """A column of `before` keeps its type as long as its values are still of that kind."""
+    profile = Profile(fields={})
+    _note_values(profile, rows, 0)
+    fields = profile.fields or {}
+    kept = tuple(_loosened(c) for c in before if c.name in fields and _is_still(c, fields[c.name]))
+    rules = _rules(profile, declared, kept, truncate)
+    arrays, problems = cast_members(rows, rules)
+    return Settled(*set_aside(_batch(arrays, rules, len(rows)), origins, problems, as_json(rows)))
+
+
+def as_json(rows: Sequence[Any]) -> Originals:
+    def original(row: Any) -> bytes:
+        try:
+            return to_json(row).encode()
+        except ValueError:
+            return json.dumps(row, default=repr, skipkeys=True).encode()
+
+    return lambda some: [original(rows[row]) for row in some]
+
+
+def _rules(profile: Profile, declared: Schema, kept: Schema, truncate: bool) -> tuple[Rule, ...]:
+    return Binder(Spelling(truncate=truncate), keep_null_type=True).bind([profile], declared, kept)
+
+
+def _batch(arrays: list[pa.Array], rules: Sequence[Rule], rows: int) -> pa.RecordBatch:
+    if rows and not rules:
+        raise LoadError("The transform gave rows with no columns. Return None to drop a row.")
+    return pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(tuple(r.column for r in rules)))
+
+
+def _note_values(profile: Profile, values: Sequence[Any], depth: int) -> None:
+    by_type = defaultdict(list)
+    for value in values:
+        by_type[type(value)].append(value)
+    by_type.pop(type(None), None)
+    for kind, group in by_type.items():
+        if issubclass(kind, Mapping | list | tuple) and depth > 2 * MAX_DEPTH:
+            profile.types.add(Column("", "JSON"))
+        elif issubclass(kind, Mapping):
+            profile.fields = profile.fields or {}
+            for key in {key: None for value in group for key in value}:
+                if not isinstance(key, str):
+                    raise LoadError(f"A row has the key {excerpt(key)}, which is not a string.")
+                child = profile.fields.setdefault(key, Profile(("", 0, len(profile.fields))))
+                _note_values(child, [value.get(key) for value in group], depth + 1)
+        elif issubclass(kind, list | tuple):
+            items = [item for value in group for item in value]
+            profile.items = profile.items or Profile()
+            profile.items.has_nulls |= any(item is None for item in items)
+            _note_values(profile.items, items, depth + 1)
+        else:
+            profile.types |= _scalar_types(kind, group)
+
+
+def _scalar_types(kind: type, values: list[Any]) -> set[Column]:
+    name = next((name for classes, name in _SCALARS if issubclass(kind, classes)), "STRING")
+    if name == "DATETIME":
+        return {Column("", "TIMESTAMP" if value.tzinfo else name) for value in values}
+    if name == "INT64" and not (
+        int(min(values)) in INT64_RANGE and int(max(values)) in INT64_RANGE
+    ):
+        return {decimal_column("", max(len(str(abs(value))) for value in values), 0)}
+    if name == "NUMERIC":
+        sizes = {digits_of(value) for value in values if value.is_finite()} | {(0, 0)}
+        return {decimal_column("", *map(max, zip(*sizes, strict=True)))}
+    return {Column("", name)}
+
+
+def _is_still(column: Column, profile: Profile) -> bool:
+    if not profile.has_values:
+        return True
+    if column.mode == "REPEATED":
+        items = profile.items
+        plain = not profile.types and profile.fields is None
+        return (
+            plain and items is not None and not items.has_nulls and _is_still(column.element, items)
+        )
+    if column.type == "STRUCT":
+        fields = profile.fields or {}
+        plain = not profile.types and profile.items is None
+        return plain and all(
+            _is_still(c, fields[c.name]) for c in column.fields if c.name in fields
+        )
+    if column.type == "JSON":
+        return True
+    kinds = {other.type for other in profile.types}
+    return profile.has_scalars and column.type == "GEOGRAPHY" and kinds == {"STRING"}
+
+
+def _loosened(column: Column) -> Column:
+    mode = "NULLABLE" if column.mode == "REQUIRED" else column.mode
+    return replace(column, mode=mode, max_length=None, fields=tuple(map(_loosened, column.fields)))

@@ -1,0 +1,105 @@
+"""Runs users' functions over batches and rows, and accounts for what they do."""
+
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beamload.transforms.mapping.batches import Settled, from_arrow, from_rows
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.origins import Origins
+from beamload.transforms.schema.arrow_types import columns_of
+from beamload.transforms.schema.columns import Schema
+from beamload.transforms.values.parsing import Problem, Problems
+from beamload.transforms.values.rejecting import rejects_for, rows_as_json
+
+BatchFunction = Callable[[pa.RecordBatch], Any]
+RowFunction = Callable[[dict[str, Any]], Any]
+
+_ROWS_AT_ONCE = 8192
+# These are the worker's troubles, not the row's.
+_NOT_THE_ROWS_FAULT = (MemoryError, ImportError)
+
+
+def map_batch(
+    function: BatchFunction,
+    batch: pa.RecordBatch,
+    origins: Origins,
+    declared: Schema,
+    truncate: bool,
+) -> Iterator[Settled]:
+    """The function may reorder rows, so of their origins only the file is kept."""
+    file = origins.files[0] if len(origins.files) == 1 else ""
+    try:
+        results = list(_batches(function(batch.replace_schema_metadata())))
+    except Exception as error:
+        # A function need not expect the empty batch that carries an empty input's columns.
+        if not len(batch):
+            return
+        first, line = origins.at(0)
+        place = f" on the rows of {first}" * bool(first) + f" from line {line}" * bool(line)
+        raise LoadError(f"The transform raised {_described(error)}{place}.") from error
+    for result in results:
+        yield from_arrow(result, Origins.unknown(len(result), file), declared, truncate=truncate)
+
+
+def map_rows(
+    function: RowFunction, batch: pa.RecordBatch, origins: Origins, declared: Schema, truncate: bool
+) -> Iterator[Settled]:
+    before = columns_of(batch.schema, keep_required=True)
+    for start in range(0, max(len(batch), 1), _ROWS_AT_ONCE):
+        some, where = batch.slice(start, _ROWS_AT_ONCE), origins[start : start + _ROWS_AT_ONCE]
+        made: list[Mapping[str, Any]] = []
+        parents: list[int] = []
+        problems: Problems = {}
+        for number, row in enumerate(some.to_pylist()):
+            try:
+                rows = _rows(function(row))
+            except _NOT_THE_ROWS_FAULT as error:
+                raise LoadError(f"The transform cannot run: {error!s}") from error
+            except Exception as error:
+                problems[number] = Problem("", f"the transform raised {_described(error)}")
+            else:
+                made += rows
+                parents += [number] * len(rows)
+        result = from_rows(
+            made, where[np.array(parents, np.int64)], declared, before, truncate=truncate
+        )
+        yield result._replace(
+            rejects=rejects_for(problems, where, rows_as_json(some)) + result.rejects
+        )
+
+
+def _batches(result: Any) -> Iterator[pa.RecordBatch]:
+    if isinstance(result, pa.RecordBatch):
+        yield result
+    elif isinstance(result, Mapping) or hasattr(result, "__arrow_c_stream__"):
+        table = pa.table(result)
+        yield from table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
+    elif isinstance(result, list | tuple | Iterator):
+        for item in result:
+            yield from _batches(item)
+    elif result is not None:
+        raise TypeError(f"it must return a batch, a table or None, not {type(result).__name__}")
+
+
+def _rows(result: Any) -> list[Mapping[str, Any]]:
+    if result is None or isinstance(result, Mapping):
+        return [] if result is None else [result]
+    # Copies, since a generator may yield one dict again and again, changed.
+    several = isinstance(result, Iterable) and not isinstance(result, str | bytes)
+    rows = (
+        [dict(row) if isinstance(row, Mapping) else row for row in result] if several else [result]
+    )
+    if wrong := [row for row in rows if not isinstance(row, dict)]:
+        raise TypeError(f"it must return a dict, several or None, not {type(wrong[0]).__name__}")
+    return rows
+
+
+def _described(error: Exception) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    place = f" ({PurePath(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+    return f"{type(error).__name__}: {str(error)[:300]}{place}"

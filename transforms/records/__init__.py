@@ -1,0 +1,1 @@
+"""What every step hands on: rejects, counts, errors and the report."""

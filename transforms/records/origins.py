@@ -1,0 +1,86 @@
+"""Where each row of a batch came from. It rides in the batch's metadata, not in a column."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from beamload.transforms.records.errors import shown_name
+
+Indices = NDArray[np.int64]
+Order = tuple[str, int]
+"""A file and a place in it, by which pieces of work are put back in the input's order."""
+ORIGINS_KEY, _ORDER_KEY = b"beamload.origins", b"beamload.order"
+
+
+@dataclass(frozen=True)
+class Origins:
+    files: tuple[str, ...]
+    file_numbers: Indices
+    lines: Indices
+    """The line on which each record starts, or its number in a file without lines; 0: unknown."""
+
+    @classmethod
+    def run(cls, file: str, first: int, count: int) -> "Origins":
+        return cls((shown_name(file),), np.zeros(count, np.int64), np.arange(first, first + count))
+
+    @classmethod
+    def unknown(cls, count: int, file: str = "") -> "Origins":
+        return cls((file,), np.zeros(count, np.int64), np.zeros(count, np.int64))
+
+    @classmethod
+    def concat(cls, pieces: Sequence["Origins"]) -> "Origins":
+        if len(pieces) == 1:
+            return pieces[0]
+        files = tuple(dict.fromkeys(file for piece in pieces for file in piece.files))
+        numbers = {file: number for number, file in enumerate(files)}
+        renumbered = [np.array([numbers[f] for f in p.files])[p.file_numbers] for p in pieces]
+        return cls(files, np.concatenate(renumbered), np.concatenate([p.lines for p in pieces]))
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, rows: Any) -> "Origins":
+        return Origins(self.files, self.file_numbers[rows], self.lines[rows])
+
+    def at(self, row: int) -> tuple[str, int]:
+        return self.files[self.file_numbers[row]], int(self.lines[row])
+
+    def as_arrays(self) -> list[pa.Array]:
+        return [pa.array(self.files, pa.string()).take(self.file_numbers), pa.array(self.lines)]
+
+    def encode(self) -> bytes:
+        """As runs of consecutive lines, which are few."""
+        # Unknown lines do not count up, so they are stored as if they did, from minus infinity.
+        lines = np.where(self.lines > 0, self.lines, np.arange(len(self)) - 2**40)
+        breaks = (np.diff(lines, prepend=-1) != 1) | (np.diff(self.file_numbers, prepend=-1) != 0)
+        starts = np.flatnonzero(breaks)
+        runs = [self.file_numbers[starts], lines[starts], np.diff(starts, append=len(self))]
+        return json.dumps([self.files, *(run.tolist() for run in runs)]).encode()
+
+    @classmethod
+    def decode(cls, encoded: bytes) -> "Origins":
+        files, *runs = json.loads(encoded)
+        numbers, firsts, counts = (np.array(run, np.int64) for run in runs)
+        lines = np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+        return cls(tuple(files), np.repeat(numbers, counts), lines.clip(0))
+
+
+def origins_of(batch: pa.RecordBatch) -> Origins:
+    encoded = (batch.schema.metadata or {}).get(ORIGINS_KEY)
+    origins = Origins.decode(encoded) if encoded else None
+    return origins if origins and len(origins) == len(batch) else Origins.unknown(len(batch))
+
+
+def order_of(batch: pa.RecordBatch) -> Order:
+    file, place = json.loads((batch.schema.metadata or {}).get(_ORDER_KEY, '["", 0]'))
+    return file, place
+
+
+def with_origins(batch: pa.RecordBatch, origins: Origins, order: Order) -> pa.RecordBatch:
+    metadata = {ORIGINS_KEY: origins.encode(), _ORDER_KEY: json.dumps(order)}
+    return batch.replace_schema_metadata(metadata)

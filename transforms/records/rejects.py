@@ -1,0 +1,57 @@
+"""Rejected records, which have one shape whichever step set them aside."""
+
+import re
+from base64 import b64encode
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from beamload.transforms.records.errors import excerpt
+
+REJECT_FIELDS = {
+    "load_id": "STRING",
+    "file": "STRING",
+    "line": "INT64",
+    "column_name": "STRING",
+    "reason": "STRING",
+    "record": "STRING",
+    "record_base64": "STRING",
+}
+# Teradata would refuse these in the table of rejects too.
+_PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
+NONCHARACTER = re.compile(f"[\ufdd0-\ufdef{_PLANE_ENDS}]")
+
+Originals = Callable[[list[int]], list[bytes]]
+"""Gives the original records of some rows."""
+
+
+@dataclass(frozen=True)
+class Reject:
+    file: str | None
+    line: int | None
+    """Where the record starts, or its number in a file without lines."""
+    column: str | None
+    reason: str
+    record: bytes
+    """Its bytes in a CSV or JSON file, else the row as JSON."""
+    unit: str = "line or record"
+    """What `line` counts, for messages."""
+
+    @property
+    def order(self) -> tuple[str, int]:
+        return self.file or "", self.line or 0
+
+    def as_row(self, load_id: str) -> dict[str, Any]:
+        """The record is text for people to read, and also base64 where that had to be escaped."""
+        text = self.record.decode(errors="backslashreplace")
+        text = NONCHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
+        exact = None if text.encode() == self.record else b64encode(self.record).decode()
+        values = load_id, self.file, self.line, self.column, self.reason, text, exact
+        return dict(zip(REJECT_FIELDS, values, strict=True))
+
+    def __str__(self) -> str:
+        place = [self.file, self.line and f"{self.unit} {self.line}"]
+        place.append(self.column and f"column {self.column}")
+        shown = excerpt(self.record.decode(errors="backslashreplace"), 80)
+        cause = self.reason if self.column and self.line else f"{self.reason}: {shown}"
+        return f"{', '.join(str(part) for part in place if part) or 'A row'}: {cause}"

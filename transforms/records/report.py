@@ -1,0 +1,45 @@
+"""What a load says of itself."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from beamload.transforms.records.errors import BeamloadError
+
+if TYPE_CHECKING:
+    from beamload.transforms.warehouses.base import Landed
+
+
+@dataclass
+class LoadReport:
+    table: str
+    status: Literal["loaded", "skipped", "failed"]
+    """`skipped`: there was nothing new, and nothing was changed."""
+    load_id: str
+    rows_read: int = 0
+    rows_loaded: int = 0
+    rows_rejected: int = 0
+    files_loaded: int = 0
+    files_skipped: int = 0
+    exact: bool = True
+    """False if the warehouse parsed the files itself."""
+    job_id: str | None = None
+    job_url: str | None = None
+    schema: list[dict[str, Any]] = field(default_factory=list)
+    """BigQuery's JSON list of fields."""
+    notes: list[str] = field(default_factory=list)
+    failure: BeamloadError | None = None
+
+    def take(self, landed: "Landed", files: int) -> None:
+        self.status, self.rows_loaded, self.files_loaded = "loaded", landed.load.rows_loaded, files
+        self.job_id, self.job_url = landed.load.job_id, landed.job_url
+        self.notes += landed.notes
+
+    def as_json(self) -> dict[str, Any]:
+        members = {name: value for name, value in vars(self).items() if name != "failure"}
+        return members | {"error": self.failure and str(self.failure)}
+
+    def raised(self) -> "LoadReport":
+        """Itself, unless the load failed."""
+        if self.failure:
+            raise type(self.failure)(str(self.failure))
+        return self

@@ -1,0 +1,1 @@
+"""Batches to Parquet files that wait to be published."""

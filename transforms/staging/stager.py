@@ -1,0 +1,134 @@
+"""Batches to staged Parquet files, in the schema that they come in."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from beamload.transforms import stores
+from beamload.transforms.records.origins import ORIGINS_KEY, Order, Origins
+from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Column, Schema, arrow_schema
+from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.run import Run
+from beamload.transforms.values.parsing import Problem, Problems
+from beamload.transforms.warehouses.base import StagedFile, Warehouse
+
+_ROW_GROUP_SIZE = 24 << 20
+_FILE_SIZE = 512 << 20
+"""Both in bytes of Arrow data."""
+_PAGE_SIZE = 128 << 10
+"""Small enough to be compressed from the processor's cache."""
+_SAMPLE = 1000
+
+
+class Staged(NamedTuple):
+    file: StagedFile
+    columns: Schema
+
+
+class Stager:
+    """Writes files. Once they are whole, it lists them in `files` and counts them in `receipt`."""
+
+    def __init__(self, warehouse: Warehouse, run: Run, receipt: Receipt) -> None:
+        self._warehouse, self._run, self._receipt = warehouse, run, receipt
+        self.files: list[Staged] = []
+        self._columns: Schema = ()
+        self._order: Order = ("", 0)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._open = ExitStack()
+        self._writer: pq.ParquetWriter | None = None
+        self._held: list[pa.RecordBatch] = []
+        self._origins: list[bytes] = []
+        self._rows = self._held_size = self._file_size = 0
+
+    def add(self, batch: pa.RecordBatch, columns: Schema, origins: Origins, order: Order) -> None:
+        """The batch must have exactly these columns' Arrow types."""
+        out_of_order = self._warehouse.keeps_order and order != self._order
+        if columns != self._columns or out_of_order or self._file_size >= _FILE_SIZE:
+            self.close()
+            self._columns, self._order = columns, order
+        if not len(batch):
+            return self._receipt.note_schema(columns)
+        size = batch.nbytes
+        self._held.append(batch.replace_schema_metadata())
+        if not self._warehouse.keeps_files:
+            self._origins.append(origins.encode())
+        self._rows += len(batch)
+        self._held_size, self._file_size = self._held_size + size, self._file_size + size
+        return self._write_held() if self._held_size >= _ROW_GROUP_SIZE else None
+
+    def close(self) -> None:
+        """Ends the file that is open, if any."""
+        self._write_held()
+        if self._writer is None:
+            return
+        with self._open:
+            if self._origins:
+                self._writer.add_key_value_metadata({ORIGINS_KEY: b"\n".join(self._origins)})
+            self._writer.close()
+            size = self._stream.tell()
+        file = StagedFile(self._uri, self._rows, size, self._order, (len(self.files),))
+        self.files.append(Staged(file, self._columns))
+        self._receipt.tally.counts["staged"] += file.rows
+        self._receipt.note_place(self._columns, file.order)
+        self._begin()
+
+    def _write_held(self) -> None:
+        if not self._held:
+            return
+        table = pa.Table.from_batches(self._held, arrow_schema(self._columns))
+        self._held, self._held_size = [], 0
+        self._receipt.note_schema(tuple(map(with_facts, self._columns, table.columns)))
+        with ExitStack() as on_error:
+            on_error.push(self._open)
+            self._writer = self._writer or self._new_writer(table)
+            self._writer.write_table(table, row_group_size=len(table))
+            on_error.pop_all()
+
+    def _new_writer(self, table: pa.Table) -> pq.ParquetWriter:
+        self._uri, access = self._run.new_file(), self._warehouse.options
+        self._stream = self._open.enter_context(
+            stores.store_for(self._uri, access).create(self._uri)
+        )
+        # Dictionaries and statistics on every column would double the time that writing takes.
+        writer = pq.ParquetWriter(
+            self._stream,
+            table.schema,
+            use_dictionary=[name for name in table.column_names if _repeats(table[name])],
+            write_statistics=False,
+            data_page_size=_PAGE_SIZE,
+        )
+        return self._open.enter_context(writer)
+
+
+def _repeats(values: pa.ChunkedArray) -> bool:
+    if pa.types.is_nested(values.type):
+        return False
+    # Dates do, though a sample is too small to show it.
+    return bool(values.type == pa.date32() or len(values[:_SAMPLE].unique()) * 8 < _SAMPLE)
+
+
+def null_keys(batch: pa.RecordBatch, columns: Schema, key: Sequence[str]) -> Problems:
+    problems: Problems = {}
+    for column in filter(None, (find(columns, name) for name in key)):
+        if (values := batch[column.name]).null_count:
+            problem = Problem(column.name, "the value is missing, and a merge needs it as its key")
+            problems |= dict.fromkeys(pc.indices_nonzero(values.is_null()).to_pylist(), problem)
+    return problems
+
+
+def with_facts(column: Column, values: pa.ChunkedArray) -> Column:
+    has_nulls, longest, fields = values.null_count > 0, 0, column.fields
+    if fields:
+        structs = pc.list_flatten(values) if column.mode == "REPEATED" else values
+        fields = tuple(map(with_facts, fields, structs.drop_null().flatten()))
+    elif values.type in (pa.string(), pa.binary()):
+        longest = pc.max(pc.binary_length(values)).as_py() or 0
+    return replace(column, has_nulls=has_nulls, longest=longest, fields=fields)

@@ -1,0 +1,54 @@
+"""The many spellings of a blob's address, and the one that is kept."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from beamload.transforms.records.errors import UsageError
+
+PUBLIC_CLOUD = "core.windows.net"
+
+# Only Azure's own hosts, since credentials are sent there.
+_HOST = (
+    r"(?P<account>[a-z0-9]{3,24})"
+    r"(\.(blob|dfs)\.(?P<cloud>core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)))?"
+)
+_CONTAINER = r"(?P<container>\$?[a-z0-9][a-z0-9-]*)"
+_FORMS = (
+    rf"(az://|azfs://|https://|/az/){_HOST}/{_CONTAINER}(/(?P<name>.*))?",
+    rf"(az|abfss?|wasbs?)://{_CONTAINER}@{_HOST}(/(?P<name>.*))?",
+)
+
+
+class BlobAddress(NamedTuple):
+    account: str
+    cloud: str
+    container: str
+    name: str
+
+    @property
+    def uri(self) -> str:
+        # Another cloud may have an account of the same name.
+        host = self.account if self.cloud == PUBLIC_CLOUD else self.host
+        return f"az://{host}/{self.container}/{self.name}"
+
+    @property
+    def host(self) -> str:
+        return f"{self.account}.blob.{self.cloud}"
+
+
+def parse_address(address: str) -> BlobAddress:
+    match = next(filter(None, (re.fullmatch(form, address, re.I | re.S) for form in _FORMS)), None)
+    if not match:
+        # Not echoed: a key may be what broke it.
+        raise UsageError(
+            "An Azure address needs an account and a container, with no wildcard in either: "
+            "az://ACCOUNT/CONTAINER/PATH or abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH."
+        )
+    name = match["name"] or ""
+    return BlobAddress(
+        match["account"].lower(),
+        (match["cloud"] or PUBLIC_CLOUD).lower(),
+        match["container"].lower(),
+        unquote(name) if address.lower().startswith("https:") else name,
+    )

@@ -1,0 +1,181 @@
+"""Azure Blob Storage and Data Lake Storage Gen2, as az://ACCOUNT/CONTAINER/NAME."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from azure.core import MatchConditions
+from azure.core.exceptions import (
+    AzureError,
+    ClientAuthenticationError,
+    ResourceModifiedError,
+    ResourceNotFoundError,
+)
+from azure.storage.blob import BlobProperties, BlobServiceClient, BlobType, ContainerClient
+
+from beamload.transforms.cloud.retries import PASSING_STATUSES, Result, retried, unreachable_host
+from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.stores.azure.addresses import BlobAddress, parse_address
+from beamload.transforms.stores.azure.auth import service_clients
+from beamload.transforms.stores.base import StoredFile, replaced_error
+from beamload.transforms.stores.remote import RemoteStore
+
+_PAGE_SIZE = 5000
+
+# Workers log at INFO, where the library writes out every request.
+logging.getLogger("azure.core.pipeline.policies.http_logging_policy").setLevel(logging.WARNING)
+
+
+class AzureStore(RemoteStore):
+    def __init__(self, access: Access) -> None:
+        super().__init__(access)
+        self._clients: dict[str, list[BlobServiceClient]] = {}
+
+    @staticmethod
+    def normalize(address: str) -> str:
+        return parse_address(address).uri
+
+    def list(self, prefix: str) -> Iterator[StoredFile]:
+        def page(token: str | None, container: ContainerClient, start: str) -> Any:
+            listing = container.list_blobs(start or None, ["metadata"], results_per_page=_PAGE_SIZE)
+            pages: Any = listing.by_page(token)
+            return tuple(next(pages)), pages.continuation_token
+
+        address, token = parse_address(prefix), None
+        while True:
+            blobs, token = self._call("list", prefix, partial(page, token))
+            for blob in filter(_is_file, blobs):
+                yield _stored(address._replace(name=blob.name).uri, blob)
+            if not token:
+                return
+
+    def stat(self, uri: str) -> StoredFile | None:
+        def fetch(container: ContainerClient, name: str) -> StoredFile | None:
+            try:
+                blob = container.get_blob_client(name).get_blob_properties()
+            except ResourceNotFoundError as error:
+                if _code(error) != "BlobNotFound":
+                    raise
+                return None
+            return _stored(uri, blob) if _is_file(blob) else None
+
+        return None if uri.endswith("/") else self._call("read", uri, fetch)
+
+    def read(self, file: StoredFile, start: int, end: int) -> bytes:
+        def download(container: ContainerClient, name: str) -> bytes:
+            try:
+                data: bytes = container.download_blob(
+                    name,
+                    start,
+                    end - start,
+                    etag=f'"{file.version}"',
+                    match_condition=MatchConditions.IfNotModified,
+                    decompress=False,
+                ).readall()
+            except (ResourceModifiedError, ResourceNotFoundError):
+                raise replaced_error(file) from None
+            return data
+
+        end = min(end, file.size)
+        return self._call("read", file.uri, download) if start < end else b""
+
+    def move(self, source: str, target: str) -> None:
+        def copy(container: ContainerClient, name: str) -> None:
+            blob = container.get_blob_client(name)
+            status: Any = blob.start_copy_from_url(origin)["copy_status"]
+            while status == "pending":
+                time.sleep(1)
+                status = blob.get_blob_properties().copy.status
+            if status != "success":
+                raise LoadError(f"Cannot move {source} to {target}: the copy was {status}.")
+
+        origin = self._call("read", source, lambda box, name: box.get_blob_client(name).url)
+        self._call("write", target, copy)
+        self._delete(source)
+
+    def _upload(self, path: Path, uri: str) -> None:
+        def upload(container: ContainerClient, name: str) -> None:
+            with path.open("rb") as stream:
+                container.upload_blob(name, stream, overwrite=True)
+
+        self._call("write", uri, upload)
+
+    def _delete(self, uri: str) -> None:
+        def delete(container: ContainerClient, name: str) -> None:
+            with suppress(ResourceNotFoundError):
+                container.delete_blob(name)
+
+        self._call("delete", uri, delete)
+
+    def _call(
+        self, verb: str, uri: str, request: Callable[[ContainerClient, str], Result]
+    ) -> Result:
+        address = parse_address(uri)
+        if address.host not in self._clients:
+            self._clients[address.host] = service_clients(address, self.access)
+        problems = []
+        for client in self._clients[address.host]:
+            container = client.get_container_client(address.container)
+            try:
+                return retried(partial(request, container, address.name), _is_passing)
+            except AzureError as error:
+                anonymous = not client.credential and "?" not in client.url
+                problems.append(_cause_and_fix(error, address, anonymous))
+                if _status(error) not in (401, 403):
+                    break
+        # With no cause attached, because the library's messages may hold a URL with its SAS.
+        raise LoadError(f"Cannot {verb} {uri}: {problems[0]}")
+
+
+def _is_file(blob: BlobProperties) -> bool:
+    """Data Lake lists each folder as an empty blob."""
+    marks = {key.lower(): value for key, value in (blob.metadata or {}).items()}
+    return not blob.name.endswith("/") and marks.get("hdi_isfolder") != "true"
+
+
+def _stored(uri: str, blob: BlobProperties) -> StoredFile:
+    # Other kinds of blob keep their first MD5 when they are written to.
+    digest = blob.blob_type == BlobType.BLOCKBLOB and blob.content_settings.content_md5
+    checksum = f"md5:{digest.hex()}" if digest else None
+    return StoredFile(uri, blob.size, blob.etag.strip('"'), checksum)
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(error, "status_code", None)
+
+
+def _code(error: AzureError) -> str:
+    code = getattr(error, "error_code", None) or _status(error) or type(error).__name__
+    return str(getattr(code, "value", code))
+
+
+def _is_passing(error: BaseException) -> bool:
+    if not isinstance(error, AzureError) or isinstance(error, ClientAuthenticationError):
+        return False
+    # A connection that breaks leaves no status, or that of the reply it cut short.
+    return _status(error) in (None, 200, 206, *PASSING_STATUSES)
+
+
+def _cause_and_fix(error: AzureError, address: BlobAddress, anonymous: bool) -> str:
+    if host := unreachable_host(error):
+        return f"{host} does not answer. Check the account's name and the network."
+    if _is_passing(error):
+        return f"the service stayed busy or down ({_code(error)}). Try again later."
+    if anonymous and _status(error) in (401, 403, 404, 409):
+        return (
+            f"no Azure credentials were found for the account {address.account}, and it has no "
+            f"public container {address.container}. Run `az login`, or give --azure-credential."
+        )
+    if _code(error) == "ContainerNotFound":
+        return f"the container {address.container} does not exist. Check its name."
+    if _status(error) in (401, 403):
+        return (
+            f"Azure refused the credentials ({_code(error)}). Check the key, the SAS's rights and "
+            "expiry, or that the identity has a Storage Blob Data role."
+        )
+    return f"Azure answered {_code(error)}."

@@ -1,0 +1,414 @@
+"""Arrow arrays and Python values to a rule's column, without loss or with a problem."""
+
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beamload.transforms.records.errors import excerpt
+from beamload.transforms.schema.arrow_types import is_list
+from beamload.transforms.schema.binding import Rule
+from beamload.transforms.schema.columns import DECIMALS, TYPE_KEY, Column
+from beamload.transforms.schema.inference import MOMENT_TYPES, NUMBER_TYPES, Spelling
+from beamload.transforms.schema.names import source_keys
+from beamload.transforms.schema.profile import Profile
+from beamload.transforms.values.json_text import parse_json, to_json, to_text
+from beamload.transforms.values.parsing import (
+    NANOSECONDS,
+    Problem,
+    Problems,
+    outside_the_calendar,
+    parse_texts,
+    problems_where,
+)
+
+Cast = tuple[pa.Array, Problems]
+BEYOND_ASCII = (
+    r"(?:[\xc2-\xdf]|\xe0[\xa0-\xbf]|[\xe1-\xec\xee\xef][\x80-\xbf]|\xed[\x80-\x9f]"
+    r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf]"
+)
+"""The bytes of any other character in UTF-8."""
+_NULL_ITEM = "holds a null, which an ARRAY cannot; declare the column as JSON"
+
+
+def cast_columns(
+    arrays: Sequence[pa.Array], fields: Sequence[pa.Field], rules: Sequence[Rule], rows: int
+) -> tuple[list[pa.Array], Problems]:
+    """An array for each rule, and each row's first problem."""
+    places = {key: place for place, key in enumerate(source_keys(f.name for f in fields))}
+    results: list[pa.Array] = []
+    problems: Problems = {}
+    for rule in rules:
+        place = next((places[key] for key in rule.sources if key in places), None)
+        if place is None:
+            array, found = cast_array(pa.nulls(rows), rule)
+        else:
+            array, found = cast_array(arrays[place], rule, is_json=_is_json(fields[place]))
+        results.append(array)
+        problems = found | problems
+    return results, problems
+
+
+def cast_array(values: pa.Array, rule: Rule, *, is_json: bool = False) -> Cast:
+    column = rule.column
+    values = unwrapped(values)
+    kind = values.type
+    if pa.types.is_null(kind):
+        return _checked(pa.nulls(len(values), column.arrow_type), {}, column)
+    if column.mode == "REPEATED":
+        if is_list(kind):
+            return _cast_list(values, rule)
+    elif column.type == "STRUCT":
+        if pa.types.is_struct(kind):
+            arrays, problems = cast_columns(
+                values.flatten(), list(kind), rule.children, len(values)
+            )
+            return _checked(*_struct(arrays, problems, values.is_null(), column), column)
+    elif not pa.types.is_nested(kind) and not pa.types.is_interval(kind):
+        # Only CSV and `is_json` text is JSON already; other values are written out as JSON.
+        is_text = kind in (pa.string(), pa.binary()) and _only_text(rule)
+        if column.type != "JSON" or is_json or is_text:
+            return _checked(*_cast_scalars(values, column, rule.spelling), column)
+    return cast_values(python_values(values, is_json=is_json), rule)
+
+
+def cast_values(values: Sequence[Any], rule: Rule) -> Cast:
+    """Like `cast_array`, for Python values. Slower, so only for what Arrow cannot carry."""
+    column = rule.column
+    nested = column.mode == "REPEATED" or column.type == "STRUCT"
+    is_json = column.type == "JSON" and bool(rule.profile.types) and _only_text(rule)
+    shaped: list[Any] = []
+    problems: Problems = {}
+    for row, value in enumerate(values):
+        try:
+            shaped.append(_shaped(value, rule, is_json) if value is not None else None)
+        except ValueError as error:
+            shaped.append(None)
+            problems[row] = Problem(column.name, f"{excerpt(_shown(value))} {error}")
+    if not nested:
+        texts = pa.array(shaped, pa.string())
+        spelling = replace(rule.spelling, proven=column.type == "JSON")
+        array, found = parse_texts(texts, column, spelling)
+        return _checked(array, found | problems, column)
+    absent = pa.array([value is None for value in shaped], pa.bool_())
+    if column.mode == "REPEATED":
+        items = cast_values([item for value in shaped for item in value or ()], rule.element)
+        lengths = np.array([len(value or ()) for value in shaped], np.int64)
+        array, found = _list(items, lengths, absent, column)
+    else:
+        array, found = _struct(*cast_members(shaped, rule.children), absent, column)
+    return _checked(array, found | problems, column)
+
+
+def cast_members(
+    records: Sequence[Mapping[str, Any] | None], rules: Sequence[Rule]
+) -> tuple[list[pa.Array], Problems]:
+    """Like `cast_columns`, for dicts."""
+    results: list[pa.Array] = []
+    problems: Problems = {}
+    for rule in rules:
+        values: list[Any] = [None] * len(records)
+        for key in rule.sources:
+            values = [r[key] if r and key in r else v for r, v in zip(records, values, strict=True)]
+        array, found = cast_values(values, rule)
+        results.append(array)
+        problems = found | problems
+    return results, problems
+
+
+def python_values(values: pa.Array, *, is_json: bool = False) -> list[Any]:
+    """Values for `to_json`. Times are text, since Python has no nanoseconds or year 10000."""
+    values = unwrapped(values)
+    kind = values.type
+    if pa.types.is_struct(kind):
+        keys = source_keys(field.name for field in kind)
+        members = [
+            python_values(child, is_json=_is_json(field))
+            for child, field in zip(values.flatten(), kind, strict=True)
+        ]
+        valid = values.is_valid().to_pylist()
+        return [
+            {key: member[row] for key, member in zip(keys, members, strict=True)} if ok else None
+            for row, ok in enumerate(valid)
+        ]
+    if is_list(kind):
+        items = iter(python_values(values.flatten(), is_json=is_json))
+        lengths = pc.list_value_length(values).to_pylist()
+        return [None if n is None else [next(items) for _ in range(n)] for n in lengths]
+    if pa.types.is_interval(kind):
+        return [
+            v and f"P{v.months}M{v.days}DT{to_text(Decimal(v.nanoseconds).scaleb(-9))}S"
+            for v in values.to_pylist()
+        ]
+    plain = (_as_text(values) if pa.types.is_temporal(kind) else values).to_pylist()
+    return [_parsed(text) for text in plain] if is_json else list(plain)
+
+
+def note_null_items(profile: Profile, values: pa.Array) -> None:
+    """Marks the arrays that hold a null. Their type alone does not tell."""
+    if profile.items is None and not profile.fields:
+        return
+    values = unwrapped(values)
+    if profile.items is not None and is_list(values.type):
+        items = values.flatten()
+        profile.items.has_nulls |= items.null_count > 0
+        note_null_items(profile.items, items)
+    elif profile.fields and pa.types.is_struct(values.type):
+        keys = source_keys(field.name for field in values.type)
+        for key, member in zip(keys, values.flatten(), strict=True):
+            if key in profile.fields:
+                note_null_items(profile.fields[key], member)
+
+
+def valid_utf8(data: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(data, rf"^(?:[\x00-\x7f]|{BEYOND_ASCII})*$")
+
+
+def _cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
+    kind, target = values.type, column.arrow_type
+    if kind == pa.string():
+        return parse_texts(values, column, spelling)
+    if kind == pa.binary():
+        if column.type == "BYTES":
+            return values, {}
+        valid = valid_utf8(values)
+        texts = pc.if_else(valid, values, None).cast(pa.string())
+        array, problems = parse_texts(texts, column, replace(spelling, proven=False))
+        return array, problems | problems_where(pc.invert(valid), values, column, "is not UTF-8")
+    if _is_same_kind_of_time(kind, column):
+        return _cast_times(values, column, spelling.truncate)
+    if kind == target or _always_fits(kind, column):
+        return values.cast(target), {}
+    if kind == pa.float64() and spelling.float_scale is not None:
+        return _decimals(values, spelling.float_scale, target), {}
+    if column.type == "BYTES":
+        problems = problems_where(values.is_valid(), values, column, "is not BYTES")
+        return pa.nulls(len(values), target), problems
+    # Through text, so that there is one judge of what fits.
+    return parse_texts(_as_text(values), column, Spelling(truncate=spelling.truncate))
+
+
+def _decimals(floats: pa.Array, scale: int, target: pa.DataType) -> pa.Array:
+    """The decimals that the floats were parsed from, which had up to 15 digits and fit `target`.
+
+    The parser and the product each err by a part in 2**53: under a quarter of a unit in all.
+    """
+    filled = floats.fill_null(0) if floats.null_count else floats
+    units = np.rint(filled.to_numpy() * float(10**scale)).astype(np.int64)
+    short, factor = pa.array(units, mask=_nulls(floats)), 10 ** (target.scale - scale)
+    if target.bit_width != 128 or int(abs(units).max(initial=1)) * factor >= 2**63:
+        return short.view(pa.decimal64(18, scale)).cast(target, safe=False)
+    # The low word and the sign, in a fraction of the time that the cast takes.
+    words = np.stack([units * factor, units >> 63], axis=1)
+    return pa.Array.from_buffers(target, len(short), [short.buffers()[0], pa.py_buffer(words)])
+
+
+def _nulls(values: pa.Array) -> Any:
+    return values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
+
+
+def _always_fits(kind: pa.DataType, column: Column) -> bool:
+    if column.type == "FLOAT64":
+        return bool(pa.types.is_floating(kind))
+    if column.type == "INT64":
+        return bool(pa.types.is_integer(kind) and kind != pa.uint64())
+    if column.type not in DECIMALS:
+        return False
+    precision, scale = column.digits
+    if pa.types.is_decimal(kind):
+        return bool(kind.scale <= scale and kind.precision - kind.scale <= precision - scale)
+    return bool(pa.types.is_integer(kind) and precision - scale >= 20)
+
+
+def _is_same_kind_of_time(kind: pa.DataType, column: Column) -> bool:
+    if pa.types.is_timestamp(kind):
+        return column.type == "TIMESTAMP" or (column.type == "DATETIME" and not kind.tz)
+    return bool(
+        (column.type == "TIME" and pa.types.is_time(kind))
+        or (column.type == "DATE" and kind == pa.date32())
+    )
+
+
+def _cast_times(values: pa.Array, column: Column, truncate: bool) -> Cast:
+    if column.type == "DATE":
+        return values, outside_the_calendar(values, column)
+    counts = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    numbers = counts.fill_null(0).to_numpy().astype(np.int64, copy=False)
+    problems: Problems = {}
+    if values.type.unit == "ns":
+        if not truncate:
+            problems = problems_where(pa.array(numbers % 1000 != 0), values, column, NANOSECONDS)
+        numbers = numbers // 1000
+    elif values.type.unit != "us":
+        factor = 1000 if values.type.unit == "ms" else 1_000_000
+        # Clipped, so that a far value stays out of range instead of wrapping round into it.
+        numbers = numbers.clip(-(2**62) // factor, 2**62 // factor) * factor
+    result = pa.array(numbers, mask=_nulls(values)).view(column.arrow_type)
+    if column.type == "TIME":
+        outside = pa.array((numbers < 0) | (numbers >= 86_400_000_000))
+        return result, problems | problems_where(outside, counts, column, "is not a time of day")
+    return result, problems | outside_the_calendar(result, column)
+
+
+def _as_text(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if pa.types.is_duration(kind):
+        places = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
+        counts = values.view(pa.int64()).to_pylist()
+        seconds = [None if n is None else Decimal(n).scaleb(-places) for n in counts]
+        texts = [None if s is None else f"{'-' * (s < 0)}PT{to_text(abs(s))}S" for s in seconds]
+        return pa.array(texts, pa.string())
+    if pa.types.is_timestamp(kind) and kind.tz:
+        values = values.view(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_floating(kind):
+        values = values.cast(pa.float64())
+    texts = values.cast(pa.string())
+    if pa.types.is_decimal(kind):
+        # Arrow pads a decimal to its scale, and writes a small one as 1E-9.
+        small = pc.match_substring(texts, "E").fill_null(False)
+        if kind.scale > 0:
+            texts = pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
+        spelled = [to_text(value) for value in values.filter(small).to_pylist()]
+        return pc.replace_with_mask(texts, small, pa.array(spelled, pa.string()))
+    return texts
+
+
+def _cast_list(values: pa.Array, rule: Rule) -> Cast:
+    items = cast_array(values.flatten(), rule.element, is_json=_holds_json(rule))
+    lengths = pc.list_value_length(values).fill_null(0).to_numpy()
+    return _list(items, lengths, values.is_null(), rule.column)
+
+
+def _list(items: Cast, lengths: Any, absent: pa.Array, column: Column) -> Cast:
+    array, problems = items
+    nulls = pc.indices_nonzero(array.is_null()).to_pylist() if array.null_count else []
+    problems = {item: Problem(column.name, f"the array {_NULL_ITEM}") for item in nulls} | problems
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    rows = np.searchsorted(offsets, list(problems), side="right") - 1
+    result = pa.ListArray.from_arrays(offsets, array, column.arrow_type, mask=absent)
+    return result, dict(zip(rows.tolist(), problems.values(), strict=True))
+
+
+def _struct(arrays: list[pa.Array], problems: Problems, absent: pa.Array, column: Column) -> Cast:
+    # Parquet's writer refuses a null in a REQUIRED field even where the whole STRUCT is null.
+    arrays = [
+        _without_nulls(array) if child.mode == "REQUIRED" and array.null_count else array
+        for array, child in zip(arrays, column.fields, strict=True)
+    ]
+    result = pa.StructArray.from_arrays(arrays, type=column.arrow_type, mask=absent)
+    return result, {
+        row: Problem(f"{column.name}.{problem.column}", problem.reason)
+        for row, problem in problems.items()
+        if not absent[row].as_py()
+    }
+
+
+def _without_nulls(array: pa.Array) -> pa.Array:
+    if pa.types.is_struct(array.type):
+        children = [array.field(index) for index in range(array.type.num_fields)]
+        return pa.StructArray.from_arrays(children, type=array.type)
+    buffers = [None, *array.buffers()[1:]]
+    return pa.Array.from_buffers(array.type, len(array), buffers, 0, array.offset)
+
+
+def _checked(array: pa.Array, problems: Problems, column: Column) -> Cast:
+    if column.max_length and column.mode != "REPEATED":
+        length = pc.utf8_length if column.type == "STRING" else pc.binary_length
+        long = pc.greater(length(array), column.max_length)
+        problems = (
+            problems_where(long, array, column, f"is too long for {column.type_name}") | problems
+        )
+    if column.mode == "REQUIRED" and array.null_count:
+        missing = Problem(column.name, "the value is missing, and the column is REQUIRED")
+        problems = (
+            dict.fromkeys(pc.indices_nonzero(array.is_null()).to_pylist(), missing) | problems
+        )
+    return array, problems
+
+
+def _shaped(value: Any, rule: Rule, is_json: bool) -> Any:
+    """A list for an ARRAY, a mapping for a STRUCT, else text."""
+    column = rule.column
+    if column.mode == "REPEATED" or column.type == "STRUCT":
+        if type(value) is str:
+            value = parse_json(value) if value.strip() else None
+        wanted = list | tuple if column.mode == "REPEATED" else Mapping
+        if value is not None and not isinstance(value, wanted):
+            raise ValueError(f"is not {'an array' if column.mode == 'REPEATED' else 'an object'}")
+        return value
+    if (
+        column.type == "BYTES"
+        and not isinstance(value, bytes | bytearray)
+        and type(value) is not str
+    ):
+        raise ValueError("is not BYTES")
+    if column.type in MOMENT_TYPES and isinstance(value, Mapping | list):
+        raise ValueError(f"is not a {column.type}")
+    if is_json and type(value) is str:
+        value = parse_json(value)
+    text = to_json(value) if column.type == "JSON" else to_text(value)
+    if rule.spelling.separator == "," and column.type in NUMBER_TYPES and type(value) is not str:
+        text = text.replace(".", ",")
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise ValueError("has half of a surrogate pair, which is no character")
+    return text
+
+
+def _shown(value: Any) -> str:
+    try:
+        return to_text(value)
+    except ValueError:
+        return repr(value)
+
+
+def _parsed(text: str | None) -> Any:
+    try:
+        return None if text is None else parse_json(text)
+    except ValueError:
+        return text
+
+
+def _is_json(field: pa.Field) -> bool:
+    return isinstance(field.type, pa.JsonType) or (field.metadata or {}).get(TYPE_KEY) == b"JSON"
+
+
+def _holds_json(rule: Rule) -> bool:
+    return any(column.type == "JSON" for column in rule.profile.types)
+
+
+def _only_text(rule: Rule) -> bool:
+    """Whether the column's strings are all there is to it, and so are meant as JSON text."""
+    profile = rule.profile
+    return not (profile.strings or profile.items or profile.fields is not None) and all(
+        column.type == "STRING" for column in profile.types
+    )
+
+
+def unwrapped(values: pa.Array) -> pa.Array:
+    """The same values without Arrow's alternative layouts."""
+    kind = values.type
+    if isinstance(kind, pa.UuidType):
+        texts = [raw and str(uuid.UUID(bytes=raw)) for raw in values.storage.to_pylist()]
+        return pa.array(texts, pa.string())
+    if isinstance(kind, pa.Bool8Type):
+        return values.storage.cast(pa.bool_())
+    if isinstance(kind, pa.BaseExtensionType):
+        return unwrapped(values.storage)
+    if pa.types.is_dictionary(kind):
+        return unwrapped(values.dictionary_decode())
+    if pa.types.is_run_end_encoded(kind):
+        return unwrapped(pc.run_end_decode(values))
+    if pa.types.is_map(kind):
+        entry = pa.struct([kind.key_field.with_name("key"), kind.item_field.with_name("value")])
+        return values.view(pa.list_(pa.field("entries", entry, nullable=False)))
+    if kind in (pa.large_string(), pa.string_view()):
+        return values.cast(pa.string())
+    if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return values.cast(pa.binary())
+    return values

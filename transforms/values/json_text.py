@@ -1,0 +1,100 @@
+"""JSON to and from Python values, with every number kept as the text that it was."""
+
+import json
+import re
+import uuid
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from beamload.transforms.records.errors import excerpt
+
+MAX_NESTING = 100
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class Number(str):
+    """A JSON number, or NaN or Infinity, which some programs write."""
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"has the key {excerpt(repeated)} twice, so one value would be lost")
+    return members
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=Number, parse_float=Number, parse_constant=Number, object_pairs_hook=_object
+)
+
+
+def parse_json(text: str) -> Any:
+    """Raises a ValueError that completes "the record ..." or "the value ..."."""
+    too_deep = ValueError(f"is nested more than {MAX_NESTING} levels deep")
+    try:
+        value = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"is not valid JSON ({error.msg}: character {error.pos + 1})") from None
+    except RecursionError:
+        raise too_deep from None
+    if text.count("{") + text.count("[") > MAX_NESTING and _depth(value) > MAX_NESTING:
+        raise too_deep
+    if _SURROGATE.search(text) and re.search("[\ud800-\udfff]", to_json(value)):
+        raise ValueError("has half of a \\u surrogate pair, which is no character")
+    return value
+
+
+def to_json(value: Any) -> str:
+    """Compact JSON. What JSON has no type for becomes the string that `to_text` makes of it."""
+    if value is None:
+        return "null"
+    if isinstance(value, Mapping):
+        members = (f"{to_json(str(key))}:{to_json(item)}" for key, item in value.items())
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(to_json, value))}]"
+    text = to_text(value)
+    bare = isinstance(value, Number | int | float | Decimal | np.number | np.bool_)
+    if bare and (text[-1].isdigit() or text in ("true", "false")):
+        return text
+    return json.dumps(text, ensure_ascii=False)
+
+
+def to_text(value: Any) -> str:
+    """The text that `parse_texts` reads back as this value."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, np.generic):
+        return to_text(value.item())
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, Decimal):
+        text = f"{value:f}"
+        return text.rstrip("0").rstrip(".") if "." in text else text
+    if isinstance(value, int | float | uuid.UUID):
+        return str(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        seconds = Decimal(value // timedelta(microseconds=1)).scaleb(-6)
+        return f"{'-' * (seconds < 0)}PT{to_text(abs(seconds))}S"
+    if isinstance(value, bytes | bytearray):
+        return b64encode(value).decode()
+    if isinstance(value, Mapping | list | tuple):
+        return to_json(value)
+    raise ValueError(f"is a {type(value).__name__}, which no column type holds")
+
+
+def _depth(value: Any) -> int:
+    level, depth = [value], 0
+    while level := [v for v in level if isinstance(v, dict | list)]:
+        depth += 1
+        level = [item for v in level for item in (v.values() if isinstance(v, dict) else v)]
+    return depth

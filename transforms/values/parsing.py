@@ -1,0 +1,197 @@
+"""Text to typed values: each arrives unchanged, or its row gets a problem.
+
+Arrow's cast does the work, but only on text that a pattern has proven it reads right: left to
+itself it takes 0x1F for 31. Python respells each other distinct value, or says why it cannot.
+"""
+
+import binascii
+import re
+from base64 import b64decode
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beamload.transforms.records.errors import excerpt
+from beamload.transforms.schema import dates, numbers
+from beamload.transforms.schema.columns import DECIMALS, Column
+from beamload.transforms.schema.forms import BOOLEAN, PADDING, matches
+from beamload.transforms.schema.inference import MOMENT_TYPES, NUMBER_TYPES, Spelling
+from beamload.transforms.values.json_text import parse_json
+
+NANOSECONDS = "has nanoseconds, which the table cannot hold; --truncate-nanoseconds cuts them"
+_TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], "true") | dict.fromkeys(
+    ["false", "f", "no", "n", "0"], "false"
+)
+_FIRST, _LAST = datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)
+
+
+class Problem(NamedTuple):
+    column: str
+    reason: str
+
+
+Problems = dict[int, Problem]
+"""By row. A row with a problem has some placeholder as its value, and must not be loaded."""
+
+
+def problems_where(mask: pa.Array, values: pa.Array, column: Column, reason: str) -> Problems:
+    """`reason` completes a sentence that starts with the value."""
+    rows = pc.indices_nonzero(mask)
+    if not len(rows):
+        return {}
+    shown = values.take(rows)
+    if pa.types.is_temporal(shown.type):
+        shown = shown.cast(pa.string())
+    return {
+        row: Problem(column.name, f"{excerpt(value)} {reason}")
+        for row, value in zip(rows.to_pylist(), shown.to_pylist(), strict=True)
+    }
+
+
+def plain_pattern(column: Column) -> str | None:
+    """Matches only text that Arrow's cast turns into exactly that value of the column's type."""
+    if column.type in DECIMALS:
+        precision, scale = column.digits
+        return f"-?{numbers.whole_part(precision - scale)}" + rf"(?:\.\d{{1,{scale}}})?" * bool(
+            scale
+        )
+    return {
+        "INT64": numbers.integer_pattern(19),
+        "FLOAT64": r"-?\d{1,30}(?:\.\d{1,40})?(?:[eE][+-]?\d\d?)?",
+        "BOOL": BOOLEAN,
+        "DATE": dates.ISO_DATE,
+        "DATETIME": f"{dates.ISO_DATETIME}|{dates.ISO_DATE}",
+        "TIMESTAMP": dates.ISO_TIMESTAMP,
+        "TIME": dates.ISO_TIME,
+    }.get(column.type)
+
+
+def parse_texts(texts: pa.Array, column: Column, spelling: Spelling) -> tuple[pa.Array, Problems]:
+    """Reads strings as a scalar column."""
+    if column.type in ("STRING", "GEOGRAPHY"):
+        return texts, {}
+    problems: Problems = {}
+    plain = texts
+    if not spelling.proven:
+        if column.type in NUMBER_TYPES and spelling.separator == ",":
+            plain = pc.replace_substring(pc.replace_substring(texts, ".", "!"), ",", ".")
+        if column.type == "BYTES":
+            plain = texts.cast(pa.binary())
+        odd = _needs_respelling(plain, column)
+        if odd.true_count:
+            respelled, problems = _respell_all(texts, odd, column, spelling)
+            plain = pc.replace_with_mask(plain, odd, pa.array(respelled, plain.type))
+    if column.type == "TIME":
+        plain = pc.binary_join_element_wise("1970-01-01", plain, "T").cast(pa.timestamp("us"))
+    values = plain.cast(column.arrow_type)
+    if column.type == "TIMESTAMP":
+        problems |= outside_the_calendar(values, column)
+    return values, problems
+
+
+def outside_the_calendar(values: pa.Array, column: Column) -> Problems:
+    """The dates or microsecond times that lie before year 1 or after 9999."""
+    ends = [_FIRST.date(), _LAST.date()] if column.type == "DATE" else [_FIRST, _LAST]
+    first, last = pa.array(ends, values.type)
+    outside = pc.or_(pc.less(values, first), pc.greater(values, last))
+    return problems_where(outside, values, column, "is outside the years 1 to 9999")
+
+
+def _needs_respelling(texts: pa.Array, column: Column) -> pa.Array:
+    pattern = plain_pattern(column)
+    if pattern is None:
+        return texts.is_valid()
+    good = matches(texts, pattern)
+    if column.type == "FLOAT64":
+        # Fifteen digits always survive, and so does what a float prints as.
+        long = pc.greater(pc.binary_length(texts), 15)
+        if long.true_count:
+            printed = pc.if_else(good, texts, None).cast(pa.float64()).cast(pa.string())
+            good = pc.and_kleene(good, pc.or_kleene(pc.invert(long), pc.equal(printed, texts)))
+    return pc.invert(good).fill_null(False)
+
+
+def _respell_all(
+    texts: pa.Array, odd: pa.Array, column: Column, spelling: Spelling
+) -> tuple[list[str | bytes | None], Problems]:
+    encoded = texts.filter(odd).dictionary_encode()
+    respelled: list[str | bytes | None] = []
+    reasons: dict[int, Problem] = {}
+    for index, text in enumerate(encoded.dictionary.to_pylist()):
+        try:
+            respelled.append(_respell(text, column, spelling))
+        except ValueError as error:
+            respelled.append(None)
+            reasons[index] = Problem(column.name, f"{excerpt(text)} {error}")
+    indices = encoded.indices.to_numpy()
+    bad = np.isin(indices, list(reasons))
+    rows = pc.indices_nonzero(odd).to_numpy()[bad]
+    problems = {int(row): reasons[index] for row, index in zip(rows, indices[bad], strict=True)}
+    return [respelled[index] for index in indices.tolist()], problems
+
+
+def _respell(text: str, column: Column, spelling: Spelling) -> str | bytes | None:
+    """The value as Arrow's cast wants it, or a ValueError that completes "the value ..."."""
+    value = text.strip(PADDING)
+    if column.type == "BYTES":
+        try:
+            return b64decode(value.encode(), validate=True)
+        except binascii.Error:
+            raise ValueError("is not base64, as BYTES must be in text") from None
+    if not value:
+        return None
+    if column.type == "JSON":
+        parse_json(value)
+        return value
+    if column.type in MOMENT_TYPES:
+        return _respell_moment(value, column.type, spelling)
+    if column.type in NUMBER_TYPES:
+        return _respell_number(value, column, spelling.separator or ".")
+    if value.lower() not in _TRUTHS:
+        raise ValueError("is not true or false")
+    return _TRUTHS[value.lower()]
+
+
+def _respell_number(text: str, column: Column, separator: str) -> str:
+    if column.type == "FLOAT64" and re.fullmatch(numbers.SPECIAL, text):
+        return repr(float(text))
+    number = numbers.parse_number(text, separator)
+    if column.type == "FLOAT64":
+        if not numbers.is_float(number):
+            raise ValueError("would be rounded in FLOAT64; use BIGNUMERIC or STRING")
+        return repr(float(number))
+    whole, scale = numbers.digits_of(number)
+    if column.type == "INT64":
+        if scale:
+            raise ValueError("is not a whole number")
+        if whole > 19 or int(number) not in numbers.INT64_RANGE:
+            raise ValueError("is too large for INT64")
+    elif whole > column.digits[0] - column.digits[1] or scale > column.digits[1]:
+        side = "after" if scale > column.digits[1] else "before"
+        raise ValueError(f"has too many digits {side} the point for {column.type_name}")
+    return f"{number:.{scale}f}" if number else "0"
+
+
+def _respell_moment(text: str, kind: str, spelling: Spelling) -> str:
+    moment = dates.parse_moment(text, spelling.date_format)
+    if moment is None or (moment.type == "TIME") != (kind == "TIME"):
+        hint = "; if it is one, give its spelling with --date-format" * (kind != "TIME")
+        raise ValueError(f"is not a {kind}{hint}")
+    if moment.order == "either" and not spelling.order:
+        raise ValueError("may have the day or the month first; say which with --date-format")
+    if len(moment.fraction) > 6 and not spelling.truncate:
+        raise ValueError(NANOSECONDS)
+    if moment.zone and kind != "TIMESTAMP":
+        raise ValueError(f"has a time zone, which {kind} would drop; use TIMESTAMP")
+    clock = f"{moment.clock or '00:00:00'}.{moment.fraction[:6] or 0}"
+    if kind == "TIME":
+        return clock
+    day = moment.day_in(spelling.order or moment.order)
+    if kind == "DATE":
+        if clock != "00:00:00.0":
+            raise ValueError("has a time of day, which DATE would drop; use DATETIME")
+        return day
+    return f"{day}T{clock}{moment.zone or 'Z' * (kind == 'TIMESTAMP')}"

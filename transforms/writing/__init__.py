@@ -1,1 +1,0 @@
-"""Writing, without Beam: stage, plan, fit, publish, clean up."""
