@@ -1,5 +1,7 @@
 """The load pipeline: one or more tables, then SQL, then the report."""
 
+from itertools import zip_longest
+from beamload.transforms.graph.mapping import Apply
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ from apache_beam.pvalue import PBegin, PCollection
 from beamload.pipelines.ending import Ending
 from beamload.pipelines.table_load import TableLoad
 from beamload.pipelines.user_code import UserFunction
-from beamload.transforms.load import load
+from beamload.transforms.graph.load import load
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.staging.run import Run
 from beamload.transforms.write import new_run
@@ -21,40 +23,27 @@ def build(
     report_uris: Sequence[str] = (),
     runs: Sequence[Run] = (),
 ) -> PCollection:
-    """Gives one list of reports. A table that fails does not stop the others."""
-    runs = runs or [new_run(one.request.warehouse, pipeline) for one in loads]
+    """Gives one list of reports. A table that fails does not stop the others.
+
+    Without `runs`, the graph may be stored, and each run of it names itself.
+    """
     reports = [
         pipeline
         | f"Load {one.request.warehouse.table}{f' ({place + 1})' * bool(place)}" >> _Load(one, run)
-        for place, (one, run) in enumerate(zip(loads, runs, strict=True))
+        for place, (one, run) in enumerate(zip_longest(loads, runs))
     ]
     others = map(beam.pvalue.AsSingleton, reports[1:])
     return reports[0] | "Report" >> beam.Map(_end, Ending.of(loads, report_uris), *others)
 
 
 class _Load(beam.PTransform):
-    def __init__(self, one: TableLoad, run: Run) -> None:
+    def __init__(self, one: TableLoad, run: Run | None) -> None:
         super().__init__()
         self._one, self._run = one, run
 
     def expand(self, begin: PBegin) -> PCollection:
-        return load(begin, self._one.request, _transform(self._one), self._run)
-
-
-def _transform(one: TableLoad) -> Any:
-    options, reading = one.options, one.request.reading
-    if not options.transform:
-        return None
-    from beamload.transforms.maps import MapBatches, MapRows
-
-    function = UserFunction.fetch(options.transform, reading)
-    batches = options.transform_on == "batches" if options.transform_on else function.takes_batches
-    return (MapBatches if batches else MapRows)(
-        function,
-        schema=options.transform_schema,
-        truncate_nanoseconds=reading.truncate_nanoseconds,
-        **reading.only_access().given(),
-    )
+        transforms = [Apply(mapping) for mapping in self._one.mappings()]
+        return load(begin.pipeline, self._one.request, transforms, self._run)
 
 
 def _end(first: LoadReport, ending: Ending, *others: Any) -> list[LoadReport]:

@@ -1,5 +1,9 @@
 """One table's load, as the command line, a job file or a template asks for it."""
 
+from beamload.pipelines.user_code import UserFunction
+from beamload.transforms.mapping.functions import mapping_of
+from beamload.transforms.mapping.mapper import Mapping
+from beamload.transforms.options.writing import MapOptions
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +11,7 @@ from beamload.pipelines.options import LoadOptions
 from beamload.pipelines.user_code import split_reference
 from beamload.transforms import stores
 from beamload.transforms.loading.pushdown import check_pushdown
-from beamload.transforms.loading.request import Location, Request, Sources, picked, with_schema
+from beamload.transforms.loading.request import Location, Request, Sources, picked, located
 from beamload.transforms.options.references import account_and_reference
 from beamload.transforms.records.errors import UsageError
 
@@ -26,8 +30,7 @@ class TableLoad:
         request = Request.of(
             sources, to, table, **{k: v for k, v in values.items() if k not in own}
         )
-        own["transform_schema"] = with_schema({"schema": own.get("transform_schema")})["schema"]
-        options = LoadOptions.of(**own)
+        options = LoadOptions.of(**located(own))
         if options.transform:
             split_reference(options.transform)
         elif options.transform_on or options.transform_schema:
@@ -50,10 +53,20 @@ class TableLoad:
         named = writing.gcp_credentials, getattr(writing, "password", None), *azure
         return list(filter(None, named))
 
+    def mappings(self) -> list[Mapping]:
+        """What runs between reading and writing, with its source fetched."""
+        options, reading = self.options, self.request.reading
+        if not options.transform:
+            return []
+        function = UserFunction.fetch(options.transform, reading)
+        on_batches = (options.transform_on or function.takes) == "batches"
+        terms = MapOptions.of(**picked(MapOptions, reading.given() | {"schema": options.transform_schema}))
+        return [mapping_of(function, terms, on_batches=on_batches)]
+
     def statements(self) -> list[str]:
         """The SQL to run afterwards, with files read."""
         return [
-            _sql_file(text, self.request) if text.lower().endswith(".sql") else text
+            _sql_file(text, self.request) if stores.names_sql_file(text) else text
             for text in self.options.after_sql
         ]
 

@@ -47,14 +47,15 @@ class UserFunction:
         return self.name
 
     @property
-    def takes_batches(self) -> bool:
+    def takes(self) -> str:
         parameters = (
             ast.unparse(parameter)
             for node in ast.parse(self.source).body
             if isinstance(node, ast.FunctionDef) and node.name == self.name
             for parameter in [*node.args.posonlyargs, *node.args.args][:1]
         )
-        return any(re.search(r"batch|^table\b|\bTable\b", text, re.I) for text in parameters)
+        named = any(re.search(r"batch|^table\b|\bTable\b", text, re.I) for text in parameters)
+        return "batches" if named else "rows"
 
     def __call__(self, value: Any) -> Any:
         with _loading:

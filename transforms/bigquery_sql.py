@@ -1,5 +1,7 @@
 """SQL as a step of the graph, after the loads that it depends on."""
 
+from beamload.transforms.graph.steps import start
+from beamload.transforms.staging.run import Run
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -30,12 +32,12 @@ class RunBigQuerySql(beam.PTransform):
 
     def expand(self, reports: Any) -> Any:
         self._queries.read_files()
-        # The key names the jobs, so a bundle that is retried joins them and repeats nothing.
-        start = reports.pipeline | "Once" >> beam.Create([uuid.uuid4().hex[:16]])
         waited = [] if isinstance(reports, beam.pvalue.PBegin) else beam.pvalue.AsIter(reports)
-        return start | "Run" >> beam.FlatMap(_run, self._queries, waited)
+        running = beam.FlatMap(_run, start(reports.pipeline), self._queries, waited)
+        return reports.pipeline | beam.Impulse() | "Run" >> running
 
 
-def _run(key: str, queries: Queries, reports: Iterable[Any]) -> Iterator[QueryResult]:
+def _run(_: bytes, run: Run, queries: Queries, reports: Iterable[Any]) -> Iterator[QueryResult]:
     if not any(isinstance(report, LoadReport) and report.status == "failed" for report in reports):
-        yield from queries.run(key)
+        # The run names the jobs, so a bundle that is retried joins them and repeats nothing.
+        yield from queries.run(run.token)

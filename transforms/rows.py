@@ -14,9 +14,10 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import DateTime, Timestamp
 
 from beamload.transforms.graph.steps import Step, batches_of, bounded, in_one_window
-from beamload.transforms.loading.request import with_schema
-from beamload.transforms.mapping.batches import Settled, from_rows
-from beamload.transforms.maps import Settle, settle
+from beamload.transforms.loading.request import located
+from beamload.transforms.values.batches import Settled, from_rows
+from beamload.transforms.graph.mapping import apply
+from beamload.transforms.mapping import mapper
 from beamload.transforms.options.base import Options
 from beamload.transforms.options.writing import MapOptions
 from beamload.transforms.records.errors import LoadError, UsageError
@@ -26,7 +27,7 @@ from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import rules_for
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.files import is_schema_file, parse_schema
-from beamload.transforms.staging.intake import as_batches
+from beamload.transforms.values.batches import as_batches
 from beamload.transforms.values.casting import cast_columns
 
 _ROWS_AT_ONCE = 8192
@@ -59,7 +60,7 @@ class ToRows(Step):
         if is_schema_file(schema):
             raise UsageError("Beam needs a Row's types while the graph is built: give them inline.")
         self.columns = parse_schema(schema)
-        super().__init__(Options())
+        super().__init__(Options(), self.columns)
 
     def expand(self, given: Any) -> PCollection:
         batches = batches_of(given)
@@ -76,7 +77,7 @@ class FromRows(Step):
     """
 
     def __init__(self, schema: Any = None, **options: Any) -> None:
-        self.mapping = MapOptions.of(**with_schema({"schema": schema, **options}))
+        self.mapping = MapOptions.of(**located({"schema": schema, **options}))
         super().__init__(self.mapping)
 
     def expand(self, rows: PCollection) -> Any:  # A `Reading`, which Beam cannot take as a hint.
@@ -87,17 +88,15 @@ class FromRows(Step):
         groups = in_one_window(bounded(rows)) | "Gather" >> gather
         # With no rows at all, this still carries the columns to the writer.
         nothing = rows.pipeline | "Nothing" >> beam.Create([[]]).with_output_types(Any)
-        return settle((groups, nothing) | beam.Flatten(), _FromRows(options))
+        mapping = mapper.Mapping("FromRows", _from_rows, options, lambda some: [some])
+        return apply(mapping, (groups, nothing) | beam.Flatten())
 
 
-class _FromRows(Settle):
-    def results(self, element: Any, declared: Schema, tally: Tally) -> Iterator[Settled]:
-        rows = [_plain(row) for row in element]
-        if wrong := [row for row in rows if not isinstance(row, Mapping)]:
-            raise UsageError(f"FromRows takes dicts or Rows, and got a {type(wrong[0]).__name__}.")
-        tally.counts["transform received"] += len(rows)
-        truncate = self.options.truncate_nanoseconds
-        yield from_rows(rows, Origins.unknown(len(rows)), declared, truncate=truncate)
+def _from_rows(given: Any, origins: Origins, declared: Schema, truncate: bool) -> Iterator[Settled]:
+    rows = [_plain(row) for row in given]
+    if wrong := [row for row in rows if not isinstance(row, Mapping)]:
+        raise UsageError(f"FromRows takes dicts or Rows, and got a {type(wrong[0]).__name__}.")
+    yield from_rows(rows, origins, declared, truncate=truncate)
 
 
 def _dicts(given: Any) -> Iterator[dict[str, Any]]:

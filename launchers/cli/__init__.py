@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from beamload.launchers.cli.output import printable
+from beamload.transforms.records.errors import printable
 from beamload.transforms.records.errors import BeamloadError, UsageError
 
 _COMMANDS = {

@@ -1,5 +1,6 @@
 """`beamload check`."""
 
+from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, LoadOptions
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -27,7 +28,7 @@ _WIDEST_TABLE = 8
 @click.option("--table", metavar="NAME", help="Default: the name of the file or folder.")
 @click.option("--write-schema", metavar="FILE", help="Save the schema, to edit for --schema.")
 @running.running_flags
-@flags(ReadOptions, WriteOptions, BigQueryOptions, TeradataOptions)
+@flags(*LOAD_MODELS, *WAREHOUSE_MODELS, skip=[*LoadOptions.names(), "pushdown"])
 def check(
     words: Sequence[str],
     to: str | None,
@@ -41,51 +42,21 @@ def check(
 
     The exit status is 1 if that load would fail.
     """
+    from beamload.launchers.loads.running import run_check
     from beamload.transforms import stores
+    from beamload.transforms.loading.checking import Check
 
-    sources, beam_flags = running.sources_and_beam_flags(words)
-    found, access = _run(sources, to, table, given(values), runner, beam_flags)
+    (sources, beam_flags), options = running.sources_and_beam_flags(words), given(values)
+    place = running.place(runner, beam_flags, options, to or "")
+    wanted = Check.of(sources, to, table, **options)
+    with running.progress_bar():
+        found = run_check(wanted, place, options.get("staging"))
     click.echo(json.dumps(found)) if as_json else _show(found)
     if write_schema and found["schema"]:
         text = json.dumps(found["schema"], indent=2, ensure_ascii=False)
-        stores.write_bytes(write_schema, f"{text}\n".encode(), access)
+        stores.write_bytes(write_schema, f"{text}\n".encode(), wanted.options)
     if found["error"]:
         raise LoadError(found["error"].replace("nothing was loaded", "a load would fail"))
-
-
-def _run(
-    words: Sequence[str],
-    to: str | None,
-    table: str | None,
-    values: dict[str, Any],
-    runner: str,
-    beam_flags: Sequence[str],
-) -> tuple[dict[str, Any], ReadOptions]:
-    from beamload.launchers.loads.own_pipeline import Needs, run_pipeline
-    from beamload.transforms import stores
-    from beamload.transforms.loading.request import Request, normalized, picked, read_options
-    from beamload.transforms.staging.run import Run
-
-    sources, options = normalized(words), read_options(**picked(ReadOptions, values))
-    request = Request.of(sources, to, table, **values) if to else None
-    if not to and (
-        stray := sorted({*values, *["table"] * bool(table)} - {*ReadOptions.names(), "staging"})
-    ):
-        raise UsageError(f"{flag(stray[0])} needs --to.")
-    run = Run.new(None, values.get("staging"))
-
-    def build(pipeline: Any) -> None:
-        from beamload.pipelines.check import build
-
-        stack.enter_context(run.held(options))
-        build(pipeline, sources, options, request, run.report_uri)
-
-    with ExitStack() as stack, running.progress_bar():
-        needs = Needs((*sources, run.root), (), run.root)
-        run_pipeline(
-            build, needs, runner=runner, beam_flags=beam_flags, known_flags=running.own_flags()
-        )
-        return json.loads(stores.read_bytes(run.report_uri, options)), options
 
 
 def _show(found: dict[str, Any]) -> None:

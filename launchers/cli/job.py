@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from beamload.launchers.cli.flags import Command, flags, given
-from beamload.launchers.cli.output import printable, say
+from beamload.launchers.cli.output import say
+from beamload.transforms.records.errors import printable
 from beamload.launchers.programs.options import merge
 from beamload.launchers.runners.profiles import read_config
 from beamload.launchers.runners.settings import DataflowAccess, Following

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from beamload.launchers.cli.flags import flags, given
-from beamload.launchers.cli.output import printable, say
+from beamload.launchers.cli.output import say
+from beamload.transforms.records.errors import printable
 from beamload.launchers.programs.options import parse_options
 from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram, program_at
 from beamload.launchers.runners.engines import RUNNERS

@@ -37,10 +37,5 @@ def load(
 
     sources, beam_flags = running.sources_and_beam_flags(words)
     options = given(values)
-    if runner.lower().startswith("dataflow") and "project" in options:
-        # One flag serves Dataflow and BigQuery.
-        beam_flags.append(f"--project={options['project']}")
-        if not to.lower().startswith("bigquery://"):
-            del options["project"]
-    loads = [TableLoad.of(sources, to, table, **options)]
-    run_and_report(loads, runner=runner, beam_flags=beam_flags, report=report, as_json=as_json)
+    place = running.place(runner, beam_flags, options, to)
+    run_and_report([TableLoad.of(sources, to, table, **options)], place, report, as_json=as_json)

@@ -1,5 +1,6 @@
 """Users' text on a terminal."""
 
+from beamload.transforms.records.errors import printable
 import re
 from collections.abc import Iterable, Sequence
 
@@ -7,13 +8,6 @@ import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """Escapes control characters, so that a file's content or name cannot drive the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str = "") -> None:

@@ -1,5 +1,9 @@
-"""Runs loads, waits for them, and prints their reports."""
+"""Prints the reports of loads."""
 
+from beamload.launchers.loads.own_pipeline import Place
+from beamload.launchers.loads.running import run_loads
+from beamload.transforms.records.errors import BeamloadError
+from beamload.transforms.records.report import LoadReport
 import json
 import time
 from collections.abc import Sequence
@@ -24,63 +28,22 @@ _MOST_NOTES = 40
 
 
 def run_and_report(
-    loads: Sequence[TableLoad],
-    *,
-    runner: str,
-    beam_flags: Sequence[str],
-    report: str | None,
-    as_json: bool,
+    loads: Sequence[TableLoad], place: Place, report: str | None, *, as_json: bool
 ) -> None:
-    started, access = time.monotonic(), loads[0].request.reading
-    kept = [stores.normalize(report)] if report else []
-    runs: list[Run] = []
-
-    def start(new_runs: Sequence[Run]) -> list[str]:
-        for load, run in zip(loads, new_runs, strict=True):
-            # Only a run in this process is sure to end with it.
-            if is_direct(runner):
-                stack.enter_context(run.held(load.request.reading))
-        runs.extend(new_runs)
-        return [runs[0].report_uri, *kept]
-
-    def build(pipeline: Any) -> None:
-        from beamload.pipelines.load import build
-        from beamload.transforms.write import new_run
-
-        new_runs = [new_run(load.request.warehouse, pipeline) for load in loads]
-        build(pipeline, loads, start(new_runs), new_runs)
-
-    def push_down_here() -> None:
-        uris = start([Run.new(load.request.warehouse.options.load_id, None) for load in loads])
-        pairs = zip(loads, runs, strict=True)
-        Ending.of(loads, uris)([push_down(load.request, run) for load, run in pairs])
-
-    def show() -> None:
-        for line in stores.read_bytes(runs[0].report_uri, access).decode().splitlines():
+    started = time.monotonic()
+    reports: Sequence[LoadReport] = ()
+    try:
+        with running.progress_bar():
+            reports = run_loads(loads, place, report)
+    except BeamloadError as error:
+        reports = error.reports
+        raise
+    finally:
+        for one in reports:
             if as_json:
-                click.echo(line)
+                click.echo(json.dumps(one.as_json()))
             else:
-                _summarize(json.loads(line), time.monotonic() - started)
-        runs[0].clean_up(access)
-
-    needs_no_beam = all(load.request.ledger.pushdown for load in loads) and not beam_flags
-    with ExitStack() as stack:
-        try:
-            if needs_no_beam and is_direct(runner):
-                return push_down_here()
-            with running.progress_bar():
-                return run_pipeline(
-                    build,
-                    Needs.of(loads, report),
-                    runner=runner,
-                    beam_flags=beam_flags,
-                    known_flags=running.own_flags(),
-                )
-        finally:
-            # If there is no report, the error on its way says why.
-            with suppress(LoadError):
-                if runs:
-                    show()
+                _summarize(one.as_json(), time.monotonic() - started)
 
 
 def _summarize(report: dict[str, Any], seconds: float) -> None:

@@ -24,6 +24,4 @@ def run(words: Sequence[str], runner: str, as_json: bool, **values: Any) -> None
         raise click.UsageError("Give one job file.")
     options = JobOptions.of(**given(values))
     loads = read_job(files[0], options.var, options.only_access())
-    run_and_report(
-        loads, runner=runner, beam_flags=beam_flags, report=options.report, as_json=as_json
-    )
+    run_and_report(loads, running.place(runner, beam_flags, {}), options.report, as_json=as_json)

@@ -3,12 +3,15 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from beamload.launchers.cli.flags import Command
 from beamload.transforms.records import progress
+
+if TYPE_CHECKING:
+    from beamload.launchers.loads.own_pipeline import Place
 
 SETTINGS = {"ignore_unknown_options": True}
 """Flags that the command lacks are Beam's."""
@@ -23,6 +26,17 @@ def running_flags(command: Command) -> Command:
     )
     as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
     return runner(as_json(command))
+
+
+def place(runner: str, beam_flags: list[str], values: dict[str, Any], to: str = "") -> "Place":
+    """Takes `project` out of `values` if only Dataflow needs it: one flag serves BigQuery too."""
+    from beamload.launchers.loads.own_pipeline import Place
+
+    if runner.lower().startswith("dataflow") and "project" in values:
+        beam_flags = [*beam_flags, f"--project={values['project']}"]
+        if not to.lower().startswith("bigquery://"):
+            del values["project"]
+    return Place(runner, beam_flags, own_flags())
 
 
 def own_flags() -> list[str]:

@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from beamload.launchers.cli.flags import flags, given
-from beamload.launchers.cli.output import print_table, printable, say
+from beamload.launchers.cli.output import print_table, say
+from beamload.transforms.records.errors import printable
 from beamload.launchers.runners.settings import DataflowAccess, FlexSettings
 from beamload.pipelines.templates import TEMPLATES, template_named
 from beamload.transforms.options.access import Access
@@ -86,7 +87,6 @@ def run(
     name: str, parameter: Sequence[str], local: bool, detach: bool, as_json: bool, **values: Any
 ) -> None:
     """Launch a template on Dataflow and wait for it. Ctrl-C cancels the job."""
-    from beamload.launchers import flex_entry
     from beamload.transforms.loading.request import picked
 
     parameters, values = _parameters(parameter), given(values)
@@ -97,9 +97,22 @@ def run(
             raise UsageError(f"{flag(stray[0])} is for the launch. For the load, give it with -p.")
         project = {"project": settings.project} if settings.project else {}
         arguments = [f"--{key}={value}" for key, value in (parameters | project).items()]
-        return flex_entry.run(arguments, as_json=as_json)
+        return run_arguments(arguments, as_json=as_json)
     access = DataflowAccess.of(**picked(DataflowAccess, values))
     return _launch(name, parameters, settings, access, detach, as_json)
+
+
+def run_arguments(arguments: Sequence[str], *, as_json: bool = False) -> None:
+    """With `--template_location` it writes the job and returns; without, it runs it here."""
+    from beamload.launchers.cli.reports import run_and_report
+    from beamload.launchers.loads.own_pipeline import Place, write_flex_job
+    from beamload.launchers.loads.parameters import Launched
+
+    loads, report, beam_flags, writes_job = Launched.of(arguments)
+    if writes_job:
+        return write_flex_job(loads, report, beam_flags)
+    flags = [flag for flag in beam_flags if not flag.startswith("--project=")]
+    return run_and_report(loads, Place("direct", flags), report, as_json=as_json)
 
 
 def _launch(

@@ -12,7 +12,7 @@ from typing import Any
 from google.cloud import dataflow_v1beta3 as api
 from google.protobuf.json_format import ParseError
 
-from beamload.launchers.flex_entry import loads_of
+from beamload.launchers.loads.parameters import loads_of
 from beamload.launchers.loads.placement import Needs, check_placement
 from beamload.launchers.loads.worker_package import build_wheel
 from beamload.launchers.runners import job_names

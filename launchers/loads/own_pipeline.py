@@ -1,5 +1,10 @@
 """Runs one of beamload's own graphs on any runner."""
 
+from functools import partial
+from beamload.pipelines.table_load import TableLoad
+from beamload.transforms.records.errors import printable
+from dataclasses import dataclass
+from beamload.transforms.loading.sequence import cores
 import logging
 import os
 import sys
@@ -9,7 +14,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from beamload.launchers.cli.output import printable
 from beamload.launchers.loads.failures import own_error
 from beamload.launchers.loads.placement import Needs, check_placement
 from beamload.launchers.programs.processes import LAST_LINES, Steps
@@ -30,8 +34,6 @@ if TYPE_CHECKING:
 
     from beamload.launchers.programs.beam_flags import BeamFlags
 
-__all__ = ["Needs", "is_direct", "run_pipeline", "write_flex_job"]
-
 Build = Callable[["beam.Pipeline"], object]
 
 _BEAM_RUNNERS = {"direct": "FnApiRunner", "dataflow": "DataflowRunner"}
@@ -46,22 +48,31 @@ _NOISE = (
 )
 
 
-def run_pipeline(
-    build: Build,
-    needs: Needs,
-    *,
-    runner: str,
-    beam_flags: Sequence[str],
-    known_flags: Collection[str] = (),
-) -> None:
-    """Builds a graph and runs it to its end; Ctrl-C or SIGTERM cancels it.
+@dataclass(frozen=True)
+class Place:
+    """Where a graph is to run."""
 
-    `known_flags` are the caller's own, offered as corrections for a flag that nobody knows.
-    """
-    runner = runner_name(runner)
+    runner: str = "direct"
+    beam_flags: Sequence[str] = ()
+    known_flags: Collection[str] = ()
+    """The caller's own, offered as corrections for a flag that nobody knows."""
+
+    @property
+    def is_direct(self) -> bool:
+        return is_direct(self.runner)
+
+    @property
+    def needs_beam(self) -> bool:
+        """Importing Beam takes seconds, and in this process the steps run as well without it."""
+        return bool(self.beam_flags) or not self.is_direct
+
+
+def run_pipeline(build: Build, needs: Needs, place: Place) -> None:
+    """Builds a graph and runs it to its end; Ctrl-C or SIGTERM cancels it."""
+    runner = runner_name(place.runner)
     from beamload.launchers.programs.beam_flags import BeamFlags
 
-    flags = BeamFlags(beam_flags, known_flags)
+    flags = BeamFlags(place.beam_flags, place.known_flags)
     if runner in ("direct", "dataflow", "prism"):
         flags.refuse_unknown()
     flags.refuse_misspelled()
@@ -84,19 +95,22 @@ def run_pipeline(
         return _run_portably(build, runner, flags, supplied, workspace, stack)
 
 
-def write_flex_job(build: Build, needs: Needs, beam_flags: Sequence[str]) -> None:
+def write_flex_job(loads: Sequence[TableLoad], report: str | None, beam_flags: Sequence[str]) -> None:
     """Writes the job for Dataflow's Flex launcher, whose flags are not ours to refuse."""
     from beamload.launchers.loads.worker_package import build_wheel
     from beamload.launchers.programs.beam_flags import BeamFlags
 
-    flags = BeamFlags(beam_flags, ())
+    from beamload.pipelines.load import build
+
+    flags, needs = BeamFlags(beam_flags, ()), Needs.of(loads, report)
     supplied = _supplied_options("dataflow", flags, needs)
     check_placement(needs, "dataflow", flags.values | supplied)
     with tempfile.TemporaryDirectory(prefix="beamload-") as workspace:
         # A template's spec names its image for the workers, but a launch may drop that.
         if not flags.values["sdk_container_image"]:
             supplied["extra_packages"] = [str(build_wheel(Path(workspace), needs.extras))]
-        _submit(_built(build, "dataflow", flags, supplied))
+        graph = partial(build, loads=loads, report_uris=[report] if report else [])
+        _submit(_built(graph, "dataflow", flags, supplied))
 
 
 def _supplied_options(runner: str, flags: "BeamFlags", needs: Needs) -> dict[str, Any]:
@@ -106,7 +120,7 @@ def _supplied_options(runner: str, flags: "BeamFlags", needs: Needs) -> dict[str
     if runner == "direct":
         # Beam's `in_memory` mode gives each worker a thread too. `multi_threading` adds only gRPC
         # servers, which listen on every address and serve this machine's files to anyone.
-        return {} if flags.has("direct_num_workers") else {"direct_num_workers": _cores()}
+        return {} if flags.has("direct_num_workers") else {"direct_num_workers": cores()}
     name = given["job_name"]
     supplied: dict[str, Any] = {
         "job_name": job_names.valid_name(name) if name else job_names.unique("beamload"),
@@ -119,13 +133,9 @@ def _supplied_options(runner: str, flags: "BeamFlags", needs: Needs) -> dict[str
         if not flags.has("environment_cache_millis"):
             # Else Flink and Spark stop the workers after each step, and install them again.
             supplied["environment_cache_millis"] = _KEEP_WORKERS
-    elif not given["temp_location"] and (needs.staging or "").startswith("gs://"):
-        supplied["temp_location"] = f"{str(needs.staging).rstrip('/')}/dataflow"
+    elif not given["temp_location"] and (needs.stagings[0] or "").startswith("gs://"):
+        supplied["temp_location"] = f"{str(needs.stagings[0]).rstrip('/')}/dataflow"
     return supplied
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _built(

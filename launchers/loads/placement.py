@@ -18,7 +18,8 @@ class Needs:
     """Normalized sources, schema and transform files, and where rejects and reports go."""
     destinations: tuple[str, ...]
     """FILE.duckdb, bigquery://… or teradata://…"""
-    staging: str | None
+    stagings: tuple[str | None, ...]
+    """One for each load."""
     references: tuple[str, ...] = ()
     """To secrets, which the workers resolve."""
 
@@ -29,7 +30,7 @@ class Needs:
         return cls(
             (*places, *([stores.normalize(report)] if report else [])),
             tuple(warehouse.destination for warehouse in warehouses),
-            warehouses[0].options.staging,
+            tuple(warehouse.options.staging for warehouse in warehouses),
             tuple(reference for load in loads for reference in load.references),
         )
 
@@ -58,9 +59,9 @@ def check_placement(needs: Needs, runner: str, options: Mapping[str, Any]) -> No
                 f"{workers} cannot write to {destination}, a DuckDB file on this machine. "
                 "Use --runner direct, or load into BigQuery or Teradata."
             )
-    staging = needs.staging or options.get("temp_location")
+    stagings = [staging or options.get("temp_location") for staging in needs.stagings]
     # Outside containers a path may be a mount that every machine shares.
-    for location in (*needs.locations, staging) if contained else ():
+    for location in (*needs.locations, *stagings) if contained else ():
         if location and stores.is_local(location):
             raise UsageError(
                 f"{workers} cannot reach {location}, which is on this machine. "
@@ -74,7 +75,7 @@ def check_placement(needs: Needs, runner: str, options: Mapping[str, Any]) -> No
                     f"{workers} cannot read {reference}, which is on this machine. Keep the secret "
                     "in Secret Manager, and give projects/PROJECT/secrets/NAME."
                 )
-    if not staging and runner != "dataflow":
+    if not all(stagings) and runner != "dataflow":
         raise UsageError(
             f"{workers} need a folder that they all share. Give --staging, "
             "such as gs://BUCKET/FOLDER."

@@ -1,24 +1,20 @@
-"""What all the PTransforms share: the reader's tuple, and how rejects find their writer."""
+"""What all the PTransforms share: the reader's tuple, labels, shuffles and the run's id."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PortableOptions
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
+from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
 import beamload.transforms.graph.coders  # noqa: F401
-from beamload.transforms.loading.rejects import save_to_file
-from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Options
-from beamload.transforms.options.writing import RejectOptions
 from beamload.transforms.records.errors import UsageError
-from beamload.transforms.records.rejects import Reject
-from beamload.transforms.records.tally import Tally
 from beamload.transforms.staging.run import Run
 
-_MARK = "_beamload_origin"
+_RECOMPUTING = ("FlinkRunner", "SparkRunner", "PortableRunner")
 
 
 class Reading(NamedTuple):
@@ -46,69 +42,68 @@ class Reading(NamedTuple):
         return transform.__ror__(self)
 
 
-@dataclass
-class Gate:
-    """A step's terms for rejects. A writer changes them while the graph is being built."""
-
-    max_bad_records: int
-    rejects: str | None
-    claimed: bool = False
-    """A writer downstream enforces the limit, and cleans up before it fails."""
-
-    @classmethod
-    def of(cls, options: RejectOptions) -> "Gate":
-        return cls(options.max_bad_records, options.rejects)
-
-
-class Origin(NamedTuple):
-    """The rejects and counts of one step."""
-
-    gate: Gate
-    rejects: PCollection
-    counts: PCollection
-
-
-class Merge(beam.CombineFn):
-    """Combines anything that has `absorb`."""
-
-    def __init__(self, empty: Callable[[], Any]) -> None:
-        self._empty = empty
-
-    def create_accumulator(self) -> Any:
-        return self._empty()
-
-    def add_input(self, total: Any, item: Any) -> Any:
-        total.absorb(item)
-        return total
-
-    def merge_accumulators(self, totals: Iterable[Any]) -> Any:
-        totals = iter(totals)
-        total = next(totals)
-        for other in totals:
-            total.absorb(other)
-        return total
-
-    def extract_output(self, total: Any) -> Any:
-        return total
-
-
 class Step(beam.PTransform):
     """A transform of ours, whose options show in the runner's console."""
 
     options: Options
     shown: dict[str, str]
 
-    def __init__(self, options: Options, **shown: str) -> None:
+    def __init__(self, options: Options, identity: Any = None, **shown: str) -> None:
+        """`identity` is whatever else tells this use from another."""
         super().__init__()
         self.options, self.shown = options, shown
+        self._digest = zlib.crc32(ascii((identity, self.display_data())).encode())
 
     def default_label(self) -> str:
-        # With what it reads or writes, so that two uses do not clash.
-        details = ", ".join(text.rstrip("/").rpartition("/")[2] for text in self.shown.values())
-        return f"{type(self).__name__}({details})" if details else type(self).__name__
+        # Beam takes a slash for a level of nesting, and refuses a label that stands twice.
+        names = [text.rstrip("/").rpartition("/")[2] for text in self.shown.values()]
+        return f"{type(self).__name__}({', '.join([*names, f'#{self._digest:08x}'])})"
 
     def display_data(self) -> dict[str, str]:
         return self.shown | {name: str(value) for name, value in self.options.given().items()}
+
+
+@beam.ptransform_fn  # type: ignore[untyped-decorator]
+def Gather(facts: PCollection | tuple[PCollection, ...]) -> PCollection:
+    """Brings all elements to one worker, as one iterable.
+
+    The graph is a chain of steps with one output each, and what a later step needs is handed
+    along it. Side inputs and further outputs would each take a share of Flink's network buffers.
+    """
+    facts = facts | beam.Flatten() if isinstance(facts, tuple) else facts
+    keyed = facts | "Key" >> beam.Map(lambda fact: (0, fact)).with_output_types(tuple[int, Any])
+    return keyed | beam.GroupByKey() | "Facts" >> each(lambda group: group[1])
+
+
+def each(step: Callable[..., Any], *arguments: Any) -> beam.PTransform:
+    """`beam.Map`, but Beam is not to derive coders from the step's annotations."""
+    return beam.Map(lambda item, *rest: step(item, *rest), *arguments).with_output_types(Any)
+
+
+def flat(step: Callable[..., Iterable[Any]], *arguments: Any) -> beam.PTransform:
+    return beam.FlatMap(lambda item, *rest: step(item, *rest), *arguments).with_output_types(Any)
+
+
+def once(step: Callable[..., Any], *arguments: Any) -> beam.PTransform:
+    """Starts a chain with what one call gives."""
+    return beam.Impulse() | "Call" >> each(lambda _, *rest: step(*rest), *arguments)
+
+
+def new_run(pipeline: beam.Pipeline, load_id: str | None, staging: str | None) -> Run:
+    return Run.new(load_id, staging or pipeline.options.view_as(GoogleCloudOptions).temp_location)
+
+
+def start(pipeline: beam.Pipeline, load_id: str | None = None, staging: str | None = None) -> Any:
+    """The run, as a step's argument: new each time that the graph runs, and kept by its retries.
+
+    Flink and Spark compute a lost result again, and the id must outlive that. So there it is made
+    with the graph, which is built for each job unless it is written to a jar.
+    """
+    run = new_run(pipeline, load_id, staging)
+    stored = pipeline.options.view_as(PortableOptions).output_executable_path
+    if type(pipeline.runner).__name__ in _RECOMPUTING and not stored:
+        return run
+    return AsSingleton(pipeline | "Start" >> once(Run.new, load_id, run.root))
 
 
 def batches_of(given: Any) -> PCollection:
@@ -133,57 +128,7 @@ def in_one_window(collection: PCollection) -> PCollection:
     return collection | "OneWindow" >> beam.WindowInto(beam.window.GlobalWindows())
 
 
-def tagged(item: Any, **kinds: type) -> Any:
-    """For the output that is named for its type, else for the main one."""
-    tags = (TaggedOutput(tag, item) for tag, kind in kinds.items() if isinstance(item, kind))
-    return next(tags, item)
-
-
-def typed(batches: PCollection) -> PCollection:
-    batches.element_type = pa.RecordBatch
-    return batches
-
-
-def mark(collection: PCollection, origin: Origin | None) -> PCollection:
-    """None says that a writer has settled everything upstream."""
-    setattr(collection, _MARK, origin)
-    return collection
-
-
-def is_ours(batches: PCollection) -> bool:
-    """Whether they come straight from a step of ours, and so need no second look."""
-    return getattr(batches, _MARK, None) is not None
-
-
-def origins_above(collection: PCollection) -> list[Origin]:
-    """Every step of ours that the rows depend on, through any transforms and side inputs."""
-    origins, waiting, seen = [], [collection], set()
-    while waiting:
-        current = waiting.pop()
-        if id(current) in seen or not (producer := getattr(current, "producer", None)):
-            continue
-        seen.add(id(current))
-        origin = getattr(current, _MARK, False)
-        if isinstance(origin, Origin):
-            origins.append(origin)
-        if origin is not None:
-            waiting += [*producer.inputs, *(side.pvalue for side in producer.side_inputs)]
-    return origins
-
-
-def guard(origin: Origin, access: Access) -> None:
-    """Fails the pipeline for a step whose rows go to no writer of ours."""
-    # With the counts as a second side input, Flink's scheduler deadlocks.
-    total = origin.counts | "Count" >> beam.CombineGlobally(Merge(Tally)).without_defaults()
-    _ = total | "Guard" >> beam.ParDo(_Guard(origin.gate, access), AsIter(origin.rejects))
-
-
-class _Guard(beam.DoFn):
-    def __init__(self, gate: Gate, access: Access) -> None:
-        self._gate, self._access, self._load_id = gate, access, Run.new(None, None).load_id
-
-    def process(self, tally: Tally, rejects: Iterable[Reject]) -> None:
-        if not self._gate.claimed:
-            tally.check(self._gate.max_bad_records)
-            if tally.rejected and self._gate.rejects:
-                save_to_file(rejects, self._gate.rejects, self._load_id, self._access)
+def tagged(item: Any, kinds: Mapping[type, str], rest: str = "facts") -> Any:
+    """A batch goes to the main output, and anything else to the one for its type."""
+    is_batch = isinstance(item, pa.RecordBatch)
+    return item if is_batch else TaggedOutput(kinds.get(type(item), rest), item)

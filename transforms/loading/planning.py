@@ -1,112 +1,186 @@
-"""What publishing is to do, once everything is staged."""
+"""Plan: the table's columns, and every rule that can refuse the load before it is published."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from beamload.transforms.loading.sources import Listing, gathered, note_copies
+from beamload.transforms.loading.surveying import Survey, look
+from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.tally import Tally, miscount_error
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
-from beamload.transforms.schema.evolution import Evolution, changes, unify
-from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.schema.evolution import changes, unify
+from beamload.transforms.staging.fitting import refit
+from beamload.transforms.staging.intake import Writer
+from beamload.transforms.staging.receipt import Receipt, Staged
 from beamload.transforms.staging.run import Run
-from beamload.transforms.warehouses.base import Landed, Plan, Table, Warehouse, not_empty_error
-from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load, counted, find_load
+from beamload.transforms.stores.checksums import Term
+from beamload.transforms.warehouses import rules
+from beamload.transforms.warehouses.base import Landed, Plan, Removal, StagedFile, Warehouse
+from beamload.transforms.warehouses.keys import check_keys
+from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load
 
 
 @dataclass
 class Draft:
     """A load on its way through the last steps. Without a plan there is nothing to publish."""
 
-    receipt: Receipt
+    run: Run
+    receipt: Receipt = field(default_factory=Receipt)
     plan: Plan | None = None
+    prepared: list[Any] = field(default_factory=list)
     schema: Schema = ()
     """For the report: the table's columns, in the input's types where it merely stores those."""
     changes: tuple[str, ...] = ()
     landed: Landed | None = None
 
+    @property
+    def tally(self) -> Tally:
+        return self.receipt.tally
 
-def plan_load(
-    receipt: Receipt, sources: Listing, warehouse: Warehouse, run: Run, max_bad_records: int
-) -> Draft:
-    draft = Draft(Receipt())
-    draft.receipt.absorb(receipt)
-    receipt, tally = draft.receipt, draft.receipt.tally
-    if tally.failures:
+
+class Share(NamedTuple):
+    """Staged files that one worker is to fit to the table."""
+
+    run: Run
+    plan: Plan
+    files: list[Staged]
+
+
+class Fitted(NamedTuple):
+    receipt: Receipt
+    prepared: list[Any]
+
+
+def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Draft]:
+    """Takes all that reading and staging handed on."""
+    draft, survey, terms = Draft(run), None, dict[str, Term]()
+    for fact in facts:
+        if isinstance(fact, Receipt):
+            draft.receipt.absorb(fact)
+        elif isinstance(fact, Tally):
+            draft.tally.absorb(fact)
+        elif isinstance(fact, Term):
+            terms[fact.uri] = terms[fact.uri].plus(fact) if fact.uri in terms else fact
+        elif isinstance(fact, Resolution) and isinstance(fact.listing, Survey):
+            survey = fact.listing
+    with draft.tally.catching():
+        draft.plan = None if draft.tally.failures else _plan(draft, survey, writer)
+    files, draft.receipt.files = draft.receipt.files, []
+    if draft.plan:
+        count = min(len(files), writer.warehouse.slots or len(files))
+        yield from (Share(run, draft.plan, files[slot::count]) for slot in range(count))
+    if draft.plan and survey:
+        # Only now, so that the names do not go along with every share.
+        summed = (
+            f._replace(checksum=terms[f.uri].checksum(f)) if f.uri in terms else f
+            for f in survey.files
+)
+        load = replace(draft.plan.load, files=tuple(sorted(summed)))
+        draft.plan = replace(draft.plan, load=load, removal=Removal(SOURCE_FILE, survey.replaced))
+    yield draft
+
+
+def fit(work: Share | Draft, writer: Writer) -> Fitted | Draft:
+    """Gives a share the table's types, and moves it next to the table where that is needed."""
+    if isinstance(work, Draft):
+        return work
+    receipt, prepared = Receipt(), []
+    for staged in work.files:
+        receipt.absorb(refit(staged, work.plan.columns, writer, work.run))
+    if writer.warehouse.slots and not writer.rehearses and not receipt.tally.failures:
+        with receipt.tally.catching():
+            prepared.append(writer.warehouse.prepare(work.plan, in_order(receipt.files)))
+    return Fitted(receipt, prepared)
+
+
+def approve(results: Iterable[Fitted | Draft], writer: Writer) -> Draft:
+    """Takes in the fitted shares, and records a failure unless every check passes."""
+    receipt, prepared, warehouse = Receipt(), [], writer.warehouse
+    for result in results:
+        receipt.absorb(result.receipt)
+        prepared += result.prepared
+        if isinstance(result, Draft):
+            planned = result
+    draft = replace(planned, receipt=receipt, prepared=prepared)
+    if (plan := draft.plan) is None:
         return draft
-    with tally.catching():
-        history, existing = warehouse.history(), warehouse.describe()
-        draft.schema = existing.columns if existing else ()
-        if find_load(history, run.load_id):
-            tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
-            return draft
-        tally.check(max_bad_records)
-        if receipt.reading and not tally.counts["files chosen"]:
-            return draft
-        warehouse.check(run.staging)
-        check_table(warehouse, existing)
-        schemas = receipt.schemas_in_order()
-        incoming = unify(schemas) if schemas else draft.schema
-        if not incoming and not tally.rejected:
-            tally.note("The input has no columns, so no table was made.")
-            return draft
-        earlier = counted(history, existing) if warehouse.options.if_exists == "append" else ()
-        note_copies(gathered(sources)[0], earlier, warehouse, tally)
-        _plan(draft, warehouse, run, existing, incoming)
+    with draft.tally.catching():
+        draft.tally.check(writer.max_bad_records)
+        counts, files = draft.tally.counts, in_order(receipt.files)
+        if (rows := sum(file.rows for file in files)) != counts.staged:
+            raise miscount_error(f"{counts.staged} staged, but {rows} in the files")
+        rules.check_rows(warehouse.name, warehouse.options, plan.existing, rows)
+        # The warehouse would find them too, but only after the rejects were saved.
+        if warehouse.options.key and (writer.rehearses or counts.rejected):
+            check_keys(files, plan.columns, warehouse.options)
+        load = replace(plan.load, rows_loaded=rows, rows_rejected=counts.rejected)
+        draft.plan = replace(plan, load=load)
     return draft
 
 
-def check_table(warehouse: Warehouse, table: Table | None) -> None:
-    if table is None and warehouse.options.if_missing == "fail":
-        raise LoadError(
-            f"{warehouse.name} does not exist, and --if-missing is fail. Check the name, or "
-            "create the table."
-        )
-    if table and not table.empty and warehouse.options.if_exists == "fail":
-        raise not_empty_error(warehouse.name)
+def in_order(files: Iterable[Staged]) -> list[StagedFile]:
+    """The input's order, and the same on every try."""
+    return sorted((file for file, _ in files), key=lambda file: (file.order, file.rank, file.uri))
 
 
-def table_columns(warehouse: Warehouse, existing: Table | None, incoming: Schema) -> Schema:
-    """The table's columns once rows with these columns have landed."""
-    strategy = warehouse.options.schema_strategy
-    evolution = Evolution(
-        warehouse.name,
-        strategy,
-        warehouse.widen,
-        warehouse.storable,
+def _plan(draft: Draft, survey: Survey | None, writer: Writer) -> Plan | None:
+    warehouse, run, tally = writer.warehouse, draft.run, draft.tally
+    # Reading takes time, in which another load, or another try of this one, may change the table.
+    if survey and (not survey.files or survey.standing.table == warehouse.describe()):
+        standing = survey.standing
+    else:
+        standing, _ = look(warehouse, run, tally)
+    existing = standing.table
+    draft.schema = existing.columns if existing else ()
+    if standing.landed:
+        return None
+    if not writer.rehearses:
+        tally.check(writer.max_bad_records)
+    if survey and not survey.files:
+        return None
+    schemas = draft.receipt.schemas_in_order()
+    if not (incoming := unify(schemas) if schemas else draft.schema):
+        if tally.counts.rejected:
+            tally.check(writer.max_bad_records)
+            raise LoadError("No record could be read, so there are no columns to make a table of.")
+        tally.note("The input has no columns, so no table was made.")
+        return None
+    _check_names(incoming, warehouse)
+    with_source = find(incoming, SOURCE_FILE) is not None
+    if survey and survey.replaced and tally.counts.staged and not with_source:
+        raise LoadError(f"--if-changed replace needs {SOURCE_FILE} in the rows. Keep that column.")
+    columns = warehouse.columns_after(existing, incoming)
+    draft.schema, draft.changes = _for_the_report(warehouse, draft.schema, incoming, columns)
+    reading = survey.reading + WITH_SOURCE * with_source if survey else None
+    planned = Plan(
+        Load(run.load_id, warehouse.options.if_exists, tally.counts.staged, reading=reading),
+        existing,
+        columns,
+        columns if warehouse.keeps_files else rules.among(columns, incoming),
+        run.scratch,
+        run.staging,
+        survey.seen if survey else None,
     )
-    if existing is None or (warehouse.replaces_table and strategy != "strict"):
-        return evolution.create(incoming, existing.columns if existing else ())
-    return evolution.evolve(existing.columns, incoming)
+    warehouse.check_plan(planned)
+    return planned
 
 
-def _plan(
-    draft: Draft, warehouse: Warehouse, run: Run, existing: Table | None, incoming: Schema
-) -> None:
-    receipt, options = draft.receipt, warehouse.options
-    if not incoming:
-        raise LoadError("No record could be read, so there are no columns to make a table of.")
-    for name in filter(None, (*options.key, options.order_by)):
+def _check_names(incoming: Schema, warehouse: Warehouse) -> None:
+    for name in filter(None, (*warehouse.options.key, warehouse.options.order_by)):
         if not find(incoming, name):
             names = ", ".join(column.name for column in incoming[:20])
             raise LoadError(
                 f"The input has no column {excerpt(name)} to merge by; it has {names}. "
                 "Mend --key or --order-by."
             )
-    with_source = find(incoming, SOURCE_FILE) is not None
-    counts = receipt.tally.counts
-    if counts["files replaced"] and counts["staged"] and not with_source:
-        raise LoadError(f"--if-changed replace needs {SOURCE_FILE} in the rows. Keep that column.")
-    columns = table_columns(warehouse, existing, incoming)
-    load = Load(
-        run.load_id,
-        options.if_exists,
-        reading=receipt.reading and receipt.reading + WITH_SOURCE * with_source,
-        fresh=existing is None or warehouse.replaces_table,
-    )
-    staged = tuple(filter(None, (find(columns, column.name) for column in incoming)))
-    draft.plan = Plan(load, existing, columns, staged, run.token, run.staging, receipt.seen)
-    notes = changes(existing.columns, columns) if existing else []
-    schema = []
+
+
+def _for_the_report(
+    warehouse: Warehouse, before: Schema, incoming: Schema, columns: Schema
+) -> tuple[Schema, tuple[str, ...]]:
+    notes, schema = changes(before, columns) if before else [], []
     for column in columns:
         given = find(incoming, column.name)
         if given and given.type_name != column.type_name == warehouse.storable(given).type_name:
@@ -116,4 +190,4 @@ def _plan(
                 )
             column = replace(given, name=column.name)
         schema.append(column)
-    draft.schema, draft.changes = tuple(schema), tuple(notes)
+    return tuple(schema), tuple(notes)

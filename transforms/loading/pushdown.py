@@ -1,6 +1,9 @@
 """A load in which the warehouse parses the files itself. It needs no pipeline."""
 
-from beamload.transforms.loading.choosing import Survey, choose
+from dataclasses import replace
+from beamload.transforms.loading.surveying import survey
+from beamload.transforms.loading.planning import Draft
+from beamload.transforms.loading.publishing import settle
 from beamload.transforms.loading.request import Request
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.report import LoadReport
@@ -27,30 +30,18 @@ def check_pushdown(request: Request, *, transformed: bool) -> None:
 
 
 def push_down(request: Request, run: Run) -> LoadReport:
-    warehouse, receipt = request.warehouse, Receipt()
-    report = LoadReport(warehouse.name, "skipped", run.load_id, exact=False)
-    with receipt.tally.catching():
-        survey = Survey(request, run.load_id, run.staging, receipt)
-        if survey.landed:
-            receipt.tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
-        sources = choose(list(survey.candidates()), request, receipt, may_read=False)
-        if sources and not receipt.tally.failures:
-            load = Load(
-                run.load_id,
-                warehouse.options.if_exists,
-                files=tuple(source.file for source in sources),
-                reading=receipt.reading,
-                fresh=survey.table is None or warehouse.replaces_table,
-            )
-            landed = warehouse.push_down(load, request.reading, receipt.seen)
-            report.take(landed, len(sources))
-            report.rows_rejected = landed.load.rows_rejected
-            report.rows_read = report.rows_loaded + report.rows_rejected
-            report.notes.append("Not exact: the warehouse parsed the files by its own rules.")
-        table = warehouse.describe()
-        report.schema = [column.as_json() for column in table.columns] if table else []
-    report.files_skipped = receipt.tally.counts["files skipped"]
-    report.notes[:0] = receipt.tally.note_lines()
-    if failure := receipt.tally.failure:
-        report.status, report.failure = "failed", failure
-    return report
+    """The warehouse reads, stages and publishes. Survey, choose and settle are those of any load."""
+    warehouse, found = request.warehouse, survey(request, run)
+    draft = Draft(run, Receipt(found.tally))
+    with draft.tally.catching():
+        if found.files and not draft.tally.failures:
+            action, files = warehouse.options.if_exists, tuple(found.files)
+            load = Load(run.load_id, action, files=files, reading=found.reading)
+            draft.landed = warehouse.push_down(load, request.reading, found.seen)
+            counts, load = draft.tally.counts, draft.landed.load
+            counts.files, counts.reader_rejected = len(files), load.rows_rejected
+            counts.read = load.rows_loaded + load.rows_rejected
+            draft.tally.note("Not exact: the warehouse parsed the files by its own rules.")
+        if table := warehouse.describe() if draft.landed else found.standing.table:
+            draft.schema = table.columns
+    return replace(settle(draft, request.writer()), exact=False)

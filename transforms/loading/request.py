@@ -1,5 +1,6 @@
 """One load of files into a table, validated. Making one does no IO."""
 
+from beamload.transforms.staging.intake import Writer
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -31,14 +32,18 @@ class Request:
     def of(
         cls, sources: Sources, to: Location, table: str | None = None, **options: Any
     ) -> "Request":
+        options = located(options)
         sources, kind = normalized(sources), warehouse_class(fspath(to))
         own = {*ReadOptions.names(), *LedgerOptions.names()} - {*kind.Options.names()}
         writing = kind.Options.of(**{k: v for k, v in options.items() if k not in own})
-        reading = read_options(**picked(ReadOptions, options))
+        reading = ReadOptions.of(**picked(ReadOptions, options))
         ledger = LedgerOptions.of(**picked(LedgerOptions, options))
         if ledger.if_changed != "fail" and writing.if_exists != "append":
             raise UsageError("--if-changed only applies to an append: the others skip no file.")
         return cls(sources, reading, ledger, kind(fspath(to), table or table_for(sources), writing))
+
+    def writer(self, *, rehearses: bool = False) -> Writer:
+        return Writer(self.warehouse, self.reading.max_bad_records, self.reading.rejects, rehearses)
 
 
 def normalized(sources: Sources) -> tuple[str, ...]:
@@ -49,17 +54,19 @@ def normalized(sources: Sources) -> tuple[str, ...]:
 
 
 def read_options(**values: Any) -> ReadOptions:
-    return ReadOptions.of(**with_schema(values))
+    return ReadOptions.of(**located(values))
 
 
-def with_schema(values: dict[str, Any]) -> dict[str, Any]:
-    """Parses the schema or, if it is a file, makes its path one that workers can use."""
-    if (schema := values.get("schema")) is None:
-        return values
-    is_file = is_schema_file(schema)
-    return values | {
-        "schema": stores.normalize(fspath(schema)) if is_file else parse_schema(schema)
-    }
+def located(values: dict[str, Any]) -> dict[str, Any]:
+    """Parses a schema, and makes each path one that workers can use from any folder."""
+    changed: dict[str, Any] = {}
+    for name, value in values.items():
+        is_schema = value is not None and name.endswith("schema")
+        if is_schema_file(value) if is_schema else value and name in ("rejects", "staging"):
+            changed[name] = stores.normalize(fspath(value))
+        elif is_schema:
+            changed[name] = parse_schema(value)
+    return values | changed
 
 
 def picked(model: type[Options], values: dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,18 @@
 """Runs users' functions over batches and rows, and accounts for what they do."""
 
+from collections import abc
+from functools import partial
+from beamload.transforms.mapping.mapper import Mapping
+from beamload.transforms.options.writing import MapOptions
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from beamload.transforms.mapping.batches import Settled, from_arrow, from_rows
+from beamload.transforms.values.batches import Settled, from_arrow, from_rows
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
@@ -22,6 +26,11 @@ RowFunction = Callable[[dict[str, Any]], Any]
 _ROWS_AT_ONCE = 8192
 # These are the worker's troubles, not the row's.
 _NOT_THE_ROWS_FAULT = (MemoryError, ImportError)
+
+
+def mapping_of(function: Callable[[Any], Any], options: MapOptions, *, on_batches: bool) -> Mapping:
+    name = getattr(function, "__name__", type(function).__name__)
+    return Mapping(name, partial(map_batch if on_batches else map_rows, function), options)
 
 
 def map_batch(
@@ -49,10 +58,14 @@ def map_batch(
 def map_rows(
     function: RowFunction, batch: pa.RecordBatch, origins: Origins, declared: Schema, truncate: bool
 ) -> Iterator[Settled]:
+    if not any(origins.files):
+        # It may be anyone's batch, and Python has no value for some of what Arrow holds.
+        batch, origins, rejects = from_arrow(batch, origins, (), truncate=truncate)
+        yield Settled(pa.record_batch([]), origins[:0], rejects)
     before = columns_of(batch.schema, keep_required=True)
     for start in range(0, max(len(batch), 1), _ROWS_AT_ONCE):
         some, where = batch.slice(start, _ROWS_AT_ONCE), origins[start : start + _ROWS_AT_ONCE]
-        made: list[Mapping[str, Any]] = []
+        made: list[abc.Mapping[str, Any]] = []
         parents: list[int] = []
         problems: Problems = {}
         for number, row in enumerate(some.to_pylist()):
@@ -76,7 +89,7 @@ def map_rows(
 def _batches(result: Any) -> Iterator[pa.RecordBatch]:
     if isinstance(result, pa.RecordBatch):
         yield result
-    elif isinstance(result, Mapping) or hasattr(result, "__arrow_c_stream__"):
+    elif isinstance(result, abc.Mapping) or hasattr(result, "__arrow_c_stream__"):
         table = pa.table(result)
         yield from table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
     elif isinstance(result, list | tuple | Iterator):
@@ -86,13 +99,13 @@ def _batches(result: Any) -> Iterator[pa.RecordBatch]:
         raise TypeError(f"it must return a batch, a table or None, not {type(result).__name__}")
 
 
-def _rows(result: Any) -> list[Mapping[str, Any]]:
-    if result is None or isinstance(result, Mapping):
+def _rows(result: Any) -> list[abc.Mapping[str, Any]]:
+    if result is None or isinstance(result, abc.Mapping):
         return [] if result is None else [result]
     # Copies, since a generator may yield one dict again and again, changed.
     several = isinstance(result, Iterable) and not isinstance(result, str | bytes)
     rows = (
-        [dict(row) if isinstance(row, Mapping) else row for row in result] if several else [result]
+        [dict(row) if isinstance(row, abc.Mapping) else row for row in result] if several else [result]
     )
     if wrong := [row for row in rows if not isinstance(row, dict)]:
         raise TypeError(f"it must return a dict, several or None, not {type(wrong[0]).__name__}")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from beamload.transforms.options.access import Access
-from beamload.transforms.options.base import Texts
+from beamload.transforms.options.base import Options, Texts
 from beamload.transforms.options.writing import RejectOptions
 
 # Flex Templates cannot pass an empty value, nor easily a comma or a space.
@@ -25,19 +25,15 @@ _DATE_WORD = re.compile(
 )
 
 
-class ReadOptions(RejectOptions, Access):
+class ParseOptions(Options):
+    """Those that decide which rows a file's bytes give."""
+
     format: Literal["csv", "tsv", "json", "avro", "parquet", "orc", "datastore_backup"] | None = (
         Field(
             default=None,
             description="The files' format; the last two need --pushdown. "
             "Default: from the content or extension.",
         )
-    )
-    schema_: Any = Field(
-        default=None,
-        alias="schema",
-        description="Column types, as name:TYPE,... or a JSON or YAML file. "
-        "Columns that it leaves out are inferred.",
     )
     delimiter: str | None = Field(
         default=None, description="CSV field separator. Default: detected."
@@ -69,18 +65,6 @@ class ReadOptions(RejectOptions, Access):
     ignore_unknown_values: bool = Field(
         default=False,
         description="Drop columns that the schema or table lacks, and extra CSV fields.",
-    )
-    source_columns: bool = Field(
-        default=False, description="Add _source_file and _source_line to every row."
-    )
-    split_size: int | None = Field(
-        default=None,
-        gt=0,
-        description="The most bytes of input in one piece of work. "
-        "By default 64 MiB, and more in a load of over 670 GB.",
-    )
-    if_no_files: Literal["fail", "skip"] = Field(
-        default="fail", description="What to do if a source matches no file."
     )
 
     @field_validator("format", mode="before")
@@ -117,3 +101,25 @@ class ReadOptions(RejectOptions, Access):
         except LookupError:
             raise ValueError(f"{name!r} is not a text encoding; try cp1252 or utf-16") from None
         return codecs.lookup(name).name
+
+
+class ReadOptions(ParseOptions, RejectOptions, Access):
+    schema_: Any = Field(
+        default=None,
+        alias="schema",
+        description="Column types, as name:TYPE,... or a JSON or YAML file. "
+        "Columns that it leaves out are inferred.",
+    )
+    source_columns: bool = Field(
+        default=False, description="Add _source_file and _source_line to every row."
+    )
+    split_size: int | None = Field(
+        default=None,
+        gt=0,
+        description="The most bytes of input in one piece of work. "
+        "By default 64 MiB, and more in a load of over 670 GB.",
+    )
+    if_no_files: Literal["fail", "skip"] = Field(
+        default="fail", description="What to do if a source matches no file."
+    )
+

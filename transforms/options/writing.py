@@ -5,7 +5,6 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from beamload.transforms import stores
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Names, Options
 
@@ -23,12 +22,6 @@ class RejectOptions(Options):
     truncate_nanoseconds: bool = Field(
         default=False, description="Cut times to microseconds, where they would be rejected."
     )
-
-    @field_validator("rejects", "staging", mode="before", check_fields=False)
-    @classmethod
-    def _absolute(cls, address: Any) -> Any:
-        """Workers have a working folder of their own."""
-        return stores.normalize(fspath(address)) if address else None
 
 
 class MapOptions(RejectOptions, Access):

@@ -1,5 +1,10 @@
 """From all that the scan found to the one schema that every split is read in."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from beamload.transforms.reading.scanning import Guess, Scanned, Scanner, Stretch
+from beamload.transforms.reading.splits import Listing
 from dataclasses import dataclass, field
 
 from beamload.transforms.formats.base import Context
@@ -15,10 +20,19 @@ from beamload.transforms.schema.profile import MAX_COLUMNS, column_count
 SOURCE_COLUMNS = (Column(SOURCE_FILE, "STRING"), Column(SOURCE_LINE, "INT64"))
 
 
+class Split(NamedTuple):
+    """Proven work, with all that it takes to read it."""
+
+    stretches: tuple[Stretch, ...]
+    context: Context
+    rules: tuple[Rule, ...]
+
+
 @dataclass
 class Resolution:
-    context: Context
+    listing: Listing
     tally: Tally
+    """The listing's and the scan's."""
     formats: dict[str, str]
     rules: tuple[Rule, ...] = ()
     whys: dict[str, str] = field(default_factory=dict)
@@ -26,16 +40,39 @@ class Resolution:
 
     @property
     def columns(self) -> Schema:
-        added = SOURCE_COLUMNS if self.context.options.source_columns and self.rules else ()
-        return (*(rule.column for rule in self.rules), *added)
+        return columns_for(self.rules, self.listing.context)
 
 
-def resolve(findings: Findings, context: Context) -> Resolution:
-    tally, options = Tally(), context.options
-    tally.absorb(findings.tally)
-    resolution = Resolution(context, tally, findings.formats)
-    if tally.failures or not tally.counts["files"]:
-        return resolution
+def columns_for(rules: tuple[Rule, ...], context: Context) -> Schema:
+    added = SOURCE_COLUMNS if context.options.source_columns and rules else ()
+    return (*(rule.column for rule in rules), *added)
+
+
+def resolve(results: Iterable[Scanned | Guess | Listing]) -> Iterator[Split | Resolution]:
+    """Proves the ranges and settles the schema. After a failure nothing is left to read."""
+    findings, proven, guesses = Findings(), [], defaultdict[str, list[Guess]](list)
+    for result in results:
+        if isinstance(result, Listing):
+            listing = result
+        elif isinstance(result, Guess):
+            guesses[result.part.file.uri].append(result)
+        else:
+            proven.append(result.stretches)
+            findings.absorb(result.findings)
+    for ranges in guesses.values():
+        proven += ((stretch,) for stretch in Scanner(listing.context).prove(ranges, findings))
+    findings.tally.absorb(listing.tally)
+    resolution = Resolution(listing, findings.tally, findings.formats)
+    if findings.tally.counts.files and not findings.tally.failures:
+        _bind(resolution, findings)
+    for stretches in () if resolution.tally.failures else proven:
+        yield Split(stretches, listing.context, resolution.rules)
+    yield resolution
+
+
+def _bind(resolution: Resolution, findings: Findings) -> None:
+    context, tally = resolution.listing.context, resolution.tally
+    options = context.options
     settings = Spelling(
         separator=options.decimal_separator or "",
         order=format_order(options.date_format),
@@ -53,7 +90,6 @@ def resolve(findings: Findings, context: Context) -> Resolution:
         resolution.rules, resolution.whys = rules, binder.whys
     for note in binder.notes:
         tally.note(note)
-    return resolution
 
 
 def _check(rules: tuple[Rule, ...], context: Context, uri: str, tally: Tally) -> None:
@@ -71,7 +107,7 @@ def _check(rules: tuple[Rule, ...], context: Context, uri: str, tally: Tally) ->
             f"{', '.join(map(excerpt, unknown[:8]))}. Mend the name, declare the other columns "
             "too, or pass --no-header --skip-leading-rows 1 to bind a CSV file by position."
         )
-    if absent and len(absent) == len(rules) and tally.counts["read"]:
+    if absent and len(absent) == len(rules) and tally.counts.read:
         raise LoadError(f"{uri} has none of the columns that --schema names. Check the names.")
     for name in absent:
         tally.note(f"No file has the declared column {name}, so it is NULL.")

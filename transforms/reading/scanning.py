@@ -1,5 +1,6 @@
 """The scan: where each range's records really start, and what the columns hold."""
 
+from beamload.transforms.reading.splits import Listing, Piece
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -24,7 +25,6 @@ class Stretch(NamedTuple):
     """The scan counted its records."""
 
 
-Split = tuple[Stretch, ...]
 
 
 class Guess(NamedTuple):
@@ -54,12 +54,12 @@ class Findings:
     def take_scan(self, scan: Scan) -> None:
         self._take_profiles(scan.profiles)
         self.tally.absorb(scan.tally)
-        self.tally.counts["read"] += scan.records or 0
+        self.tally.counts.read += scan.records or 0
 
     def take_files(self, kind: Format, parts: Sequence[Part]) -> None:
         uri = min(part.file.uri for part in parts)
         self.absorb(Findings({}, {kind.describe(): uri}, kind.suggests_decimal_commas))
-        self.tally.counts["files"] += len(parts)
+        self.tally.counts.files += len(parts)
         for note in kind.notes():
             self.tally.note(note, uri, len(parts))
 
@@ -68,12 +68,26 @@ class Findings:
             self.profiles.setdefault(key, Profile(profile.first)).merge(profile)
 
 
+class Scanned(NamedTuple):
+    """Whole files."""
+
+    stretches: tuple[Stretch, ...]
+    findings: Findings
+
+
+def scan(work: Piece | Listing) -> Scanned | Guess | Listing:
+    if isinstance(work, Listing):
+        return work
+    scanner, parts = Scanner(work.context), work.parts
+    return scanner.scan_files(parts) if parts[0].is_whole else scanner.guess(parts[0])
+
+
 class Scanner:
     def __init__(self, context: Context) -> None:
         self.context = context
         self._last: tuple[StoredFile, Format] | None = None
 
-    def scan_files(self, parts: Sequence[Part]) -> tuple[Split, Findings]:
+    def scan_files(self, parts: Sequence[Part]) -> Scanned:
         findings, stretches = Findings(), []
         with findings.tally.catching():
             for kind, inputs in groupby(self._opened(parts), self._format_of):
@@ -84,7 +98,7 @@ class Scanner:
                 findings.take_scan(scan)
                 findings.take_files(kind, taken)
                 stretches.append(_stretch(kind, taken, scan))
-        return tuple(stretches), findings
+        return Scanned(tuple(stretches), findings)
 
     def guess(self, part: Part) -> Guess:
         kind = None
@@ -97,7 +111,7 @@ class Scanner:
         except LoadError:
             return Guess(part, kind, None)
 
-    def prove(self, guesses: Iterable[Guess], findings: Findings) -> Iterator[Split]:
+    def prove(self, guesses: Iterable[Guess], findings: Findings) -> Iterator[Stretch]:
         """A range counts only if it starts where the one before it stopped; else it is redone."""
         position: int | None = 0
         line = 1
@@ -117,7 +131,7 @@ class Scanner:
                 # The proven ranges lie end to end, and cover the file.
                 size = part.file.size
                 end = size if position is None else min(position, size)
-                yield (_stretch(kind, [replace(part, end=end)], scan),)
+                yield _stretch(kind, [replace(part, end=end)], scan)
 
     def _scan(self, kind: Format, source: Input) -> Scan:
         part = _whole_unless_splittable(kind, source.part)

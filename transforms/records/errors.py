@@ -1,8 +1,19 @@
 """The errors that users are meant to read: one message with the place, the cause and the fix."""
 
+import re
+from collections.abc import Sequence
+from typing import Any
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+
 
 class BeamloadError(Exception):
     """Base of every expected error. The command line prints these with no traceback."""
+
+    reports: Sequence[Any] = ()
+    """The `LoadReport` of each table, where a launcher got them."""
 
 
 class UsageError(BeamloadError, ValueError):
@@ -11,6 +22,10 @@ class UsageError(BeamloadError, ValueError):
 
 class LoadError(BeamloadError):
     """A load or job failed, and running it again unchanged will not help (exit status 1)."""
+
+
+class UnavailableError(LoadError):
+    """A service gave no answer, so what was asked of it may or may not have been done."""
 
 
 def excerpt(value: object, limit: int = 60) -> str:
@@ -26,3 +41,10 @@ def shown_name(uri: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a file's content or name cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+

@@ -1,12 +1,9 @@
 """What a load says of itself."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from beamload.transforms.records.errors import BeamloadError
-
-if TYPE_CHECKING:
-    from beamload.transforms.warehouses.base import Landed
+from beamload.transforms.records.errors import BeamloadError, LoadError
 
 
 @dataclass
@@ -29,10 +26,10 @@ class LoadReport:
     notes: list[str] = field(default_factory=list)
     failure: BeamloadError | None = None
 
-    def take(self, landed: "Landed", files: int) -> None:
-        self.status, self.rows_loaded, self.files_loaded = "loaded", landed.load.rows_loaded, files
-        self.job_id, self.job_url = landed.load.job_id, landed.job_url
-        self.notes += landed.notes
+    @classmethod
+    def from_json(cls, members: dict[str, Any]) -> "LoadReport":
+        failure = members["error"] and LoadError(members["error"])
+        return cls(**{k: v for k, v in members.items() if k != "error"}, failure=failure)
 
     def as_json(self) -> dict[str, Any]:
         members = {name: value for name, value in vars(self).items() if name != "failure"}

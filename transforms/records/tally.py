@@ -1,6 +1,5 @@
 """What a step has to tell the last one. It travels as data, since metrics are not reliable."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,9 +12,41 @@ _MOST_NOTES = 2000
 
 
 @dataclass
+class Counts:
+    files: int = 0
+    files_skipped: int = 0
+    read: int = 0
+    """Records, each of which is then blank, emitted or rejected by the reader."""
+    blank: int = 0
+    emitted: int = 0
+    reader_rejected: int = 0
+    transform_received: int = 0
+    transform_emitted: int = 0
+    transform_rejected: int = 0
+    writer_received: int = 0
+    staged: int = 0
+    writer_rejected: int = 0
+    abandoned: int = 0
+    """Pieces of work that were given up, since the load was sure to fail."""
+
+    def absorb(self, other: "Counts") -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+    @property
+    def rejected(self) -> int:
+        return self.reader_rejected + self.transform_rejected + self.writer_rejected
+
+    @property
+    def rows_read(self) -> int:
+        """Without a reader of ours, the rows are counted where we first see them."""
+        first_seen = self.writer_received + self.transform_received - self.transform_emitted
+        return self.read - self.blank if self.files else first_seen
+
+
+@dataclass
 class Tally:
-    counts: Counter[str] = field(default_factory=Counter)
-    """Records `read`, `emitted`, `blank` and `rejected` by readers, and so on."""
+    counts: Counts = field(default_factory=Counts)
     notes: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Each note, with the number of files that it is about and the first of them."""
     failures: list[BeamloadError] = field(default_factory=list)
@@ -23,21 +54,21 @@ class Tally:
     """The first few rejects."""
 
     def absorb(self, other: "Tally") -> None:
-        self.counts.update(other.counts)
+        self.counts.absorb(other.counts)
         for text, (count, file) in other.notes.items():
             self.note(text, file, count)
         failures = {str(failure): failure for failure in self.failures + other.failures}
         self.failures = [failures[message] for message in sorted(failures)[:_EXAMPLES]]
-        self._keep(other.examples)
+        self.show(other.examples)
 
     def note(self, text: str, file: str = "", count: int = 1) -> None:
         if text in self.notes or len(self.notes) < _MOST_NOTES:
             before, first = self.notes.get(text, (0, file))
             self.notes[text] = before + count, min(first, file)
 
-    def reject(self, rejects: list[Reject], count_as: str = "rejected") -> None:
-        self.counts[count_as] += len(rejects)
-        self._keep(rejects)
+    def show(self, rejects: list[Reject]) -> None:
+        if rejects:
+            self.examples = sorted(self.examples + rejects, key=lambda r: r.order)[:_EXAMPLES]
 
     @contextmanager
     def catching(self) -> Iterator[None]:
@@ -47,19 +78,16 @@ class Tally:
         except BeamloadError as failure:
             self.failures.append(type(failure)(str(failure)))
 
-    @property
-    def rejected(self) -> int:
-        return sum(count for name, count in self.counts.items() if name.endswith("rejected"))
-
     def note_lines(self) -> list[str]:
         lines = []
         for text, (count, file) in self.notes.items():
             others = f" and {plural(count - 1, 'more file')}" if count > 1 else ""
             lines.append(f"{file}{others}: {text}" if file else text)
-        if blank := self.counts["blank"]:
-            lines.append(f"Skipped {plural(blank, 'blank row')}.")
-        given, made = self.counts["transform received"], self.counts["transform emitted"]
-        if change := made + self.counts["transform rejected"] - given:
+        counts = self.counts
+        if counts.blank:
+            lines.append(f"Skipped {plural(counts.blank, 'blank row')}.")
+        made = counts.transform_emitted + counts.transform_rejected
+        if change := made - counts.transform_received:
             verb = "added" if change > 0 else "dropped"
             lines.append(f"The transform {verb} {plural(abs(change), 'row')}.")
         return lines
@@ -73,25 +101,17 @@ class Tally:
         """The gate before publishing."""
         if self.failure:
             raise self.failure
-        if self.rejected > max_bad_records:
-            some = "At least " * bool(self.counts["abandoned"]) + plural(self.rejected, "record")
+        counts = self.counts
+        if counts.rejected > max_bad_records:
+            some = "At least " * bool(counts.abandoned) + plural(counts.rejected, "record")
             raise LoadError(
                 f"{some} could not be loaded exactly, so nothing was loaded. Mend the input, or "
                 f"raise --max-bad-records (now {max_bad_records}) to load the rest and keep "
                 "these aside.\n" + "\n".join(f"  {reject}" for reject in self.examples)
             )
-        counts = self.counts
-        for taken, given in [
-            ("read", ["emitted", "rejected", "blank"]),
-            ("writer received", ["staged", "writer rejected"]),
-        ]:
-            if counts[taken] != sum(counts[name] for name in given):
-                parts = " + ".join(f"{counts[name]} {name}" for name in given)
-                raise miscount_error(f"{counts[taken]} {taken}, but {parts}")
-
-    def _keep(self, rejects: list[Reject]) -> None:
-        if rejects:
-            self.examples = sorted(self.examples + rejects, key=lambda r: r.order)[:_EXAMPLES]
+        unread = counts.read - counts.blank - counts.emitted - counts.reader_rejected
+        if unread or counts.writer_received != counts.staged + counts.writer_rejected:
+            raise miscount_error(str(counts))
 
 
 def miscount_error(counts: str) -> LoadError:

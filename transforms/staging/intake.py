@@ -1,67 +1,107 @@
-"""A writer's first step: takes batches, whoever made them, and stages them."""
+"""A writer's first step: takes batches, whoever made them, and rejects, and stages them."""
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
-from beamload.transforms.mapping.batches import from_arrow
-from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.origins import Origins, order_of, origins_of
-from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.rejects import REJECT_FIELDS, Reject
 from beamload.transforms.schema.arrow_types import columns_of
+from beamload.transforms.schema.columns import Column, arrow_schema
 from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.staging.run import Run
-from beamload.transforms.staging.stager import Staged, Stager, null_keys
+from beamload.transforms.staging.stager import Stager, null_keys
+from beamload.transforms.values.batches import as_batches, from_arrow
 from beamload.transforms.values.rejecting import rows_as_json, set_aside
 from beamload.transforms.warehouses.base import Warehouse
 
+REJECT_COLUMNS = tuple(Column(*field) for field in REJECT_FIELDS.items())
+_REJECTS_AT_ONCE = 10_000
+
+
+@dataclass(frozen=True)
+class Writer:
+    """A table, and the terms on which it takes rows."""
+
+    warehouse: Warehouse
+    max_bad_records: int = 0
+    rejects: str | None = None
+    """The address for rejects, if they are not to go into a table."""
+    rehearses: bool = False
+    """It is for `check`: it counts every reject, and leaves the warehouse as it is."""
+
+    @property
+    def most_rejects(self) -> float:
+        """Past so many, further work is of no use."""
+        return math.inf if self.rehearses else self.max_bad_records
+
 
 class Intake:
-    def __init__(self, warehouse: Warehouse, run: Run, most_rejects: int, trusted: bool) -> None:
+    def __init__(self, writer: Writer, run: Run, *, trusted: bool = True) -> None:
         """`trusted` batches come straight from a step of ours, with true origins."""
-        self._options, self._most_rejects, self._trusted = warehouse.options, most_rejects, trusted
-        self._receipt = Receipt()
-        self._stager = Stager(warehouse, run, self._receipt)
+        self._writer, self._run, self._trusted = writer, run, trusted
+        self.receipt, self._rejected = Receipt(), Receipt()
+        self.stager = Stager(writer.warehouse, run, self.receipt)
+        self._reject_stager = Stager(writer.warehouse, run, self._rejected)
+        self._waiting: list[Reject] = []
 
-    def add(self, given: Any) -> list[Reject]:
-        tally, rejects = self._receipt.tally, []
-        with tally.catching():
+    @property
+    def hopeless(self) -> bool:
+        tally = self.receipt.tally
+        return bool(tally.failures) or tally.counts.rejected > self._writer.most_rejects
+
+    def add(self, given: Any) -> None:
+        with self.receipt.tally.catching():
             for batch in as_batches(given):
-                if tally.failures or tally.rejected > self._most_rejects:
-                    tally.counts["abandoned"] += 1
-                    break
-                rejects += self._stage(batch)
-        return rejects if tally.rejected <= self._most_rejects else []
+                if self.hopeless:
+                    self.receipt.tally.counts.abandoned += 1
+                else:
+                    self._stage(batch)
 
-    def finish(self) -> tuple[Receipt, list[Staged]]:
-        with self._receipt.tally.catching():
-            self._stager.close()
-        return self._receipt, self._stager.files
+    def reject(self, rejects: list[Reject]) -> None:
+        """Those of the writer itself."""
+        self.receipt.tally.show(rejects)
+        self.receipt.tally.counts.writer_rejected += len(rejects)
+        self.keep(rejects)
 
-    def _stage(self, batch: pa.RecordBatch) -> list[Reject]:
-        tally, order = self._receipt.tally, order_of(batch)
-        tally.counts["writer received"] += len(batch)
+    def keep(self, rejects: list[Reject]) -> None:
+        """Those that a step has counted already."""
+        if not (self.hopeless or self._writer.rehearses):
+            self._waiting += rejects
+        if len(self._waiting) >= _REJECTS_AT_ONCE:
+            self._stage_rejects()
+
+    def finish(self) -> Receipt:
+        self._stage_rejects()
+        for stager in (self.stager, self._reject_stager):
+            with self.receipt.tally.catching():
+                stager.close()
+        if self._rejected.files:
+            self.receipt.rejects[self._writer.rejects] = self._rejected
+        return self.receipt
+
+    def _stage(self, batch: pa.RecordBatch) -> None:
+        options, order = self._writer.warehouse.options, order_of(batch)
+        self.receipt.tally.counts.writer_received += len(batch)
         if self._trusted:
             origins, rejects = origins_of(batch), list[Reject]()
         else:
-            truncate = self._options.truncate_nanoseconds
             batch, origins, rejects = from_arrow(
-                batch, Origins.unknown(len(batch)), (), truncate=truncate
+                batch, Origins.unknown(len(batch)), (), truncate=options.truncate_nanoseconds
             )
         columns = columns_of(batch.schema, keep_required=True)
-        problems = null_keys(batch, columns, self._options.key)
+        problems = null_keys(batch, columns, options.key)
         batch, origins, keyless = set_aside(batch, origins, problems, rows_as_json(batch))
-        tally.reject(rejects + keyless, "writer rejected")
-        self._stager.add(batch, columns, origins, order)
-        return rejects + keyless
+        self.reject(rejects + keyless)
+        self.stager.add(batch, columns, origins, order)
 
-
-def as_batches(given: Any) -> list[pa.RecordBatch]:
-    if isinstance(given, pa.Table):
-        return given.to_batches() or [pa.RecordBatch.from_pylist([], given.schema)]
-    if not isinstance(given, pa.RecordBatch):
-        raise UsageError(
-            f"This transform takes pyarrow.RecordBatch elements, and got a {type(given).__name__}. "
-            "For rows, put FromRows before it."
-        )
-    return [given]
+    def _stage_rejects(self) -> None:
+        rows, self._waiting = [reject.as_row(self._run.load_id) for reject in self._waiting], []
+        if rows:
+            self._rejected.tally.counts.writer_received += len(rows)
+            batch = pa.RecordBatch.from_pylist(rows, arrow_schema(REJECT_COLUMNS))
+            order = rows[0]["file"] or "", rows[0]["line"] or 0
+            with self.receipt.tally.catching():
+                self._reject_stager.add(batch, REJECT_COLUMNS, Origins.unknown(len(rows)), order)

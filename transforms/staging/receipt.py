@@ -1,44 +1,44 @@
-"""What the steps before publishing add up. It does not grow with the number of rows or files."""
+"""What staging hands on. It does not grow with the number of rows."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from beamload.transforms.records.origins import Order
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.warehouses.base import StagedFile
+
+
+class Staged(NamedTuple):
+    file: StagedFile
+    columns: Schema
 
 
 @dataclass
 class Receipt:
     tally: Tally = field(default_factory=Tally)
+    files: list[Staged] = field(default_factory=list)
     schemas: dict[Schema, Schema] = field(default_factory=dict)
     """Each schema that was staged, and the same with what its rows showed."""
-    firsts: dict[Schema, Order] = field(default_factory=dict)
-    """Where in the input each schema first had rows."""
-    # Of a load that goes by the ledger:
-    seen: int | None = None
-    reading: str | None = None
+    rejects: dict[str | None, "Receipt"] = field(default_factory=dict)
+    """The staged rejects, by the address that they go to. None is the table of rejects."""
 
-    def absorb(self, other: "Receipt | Tally") -> None:
-        if isinstance(other, Tally):
-            return self.tally.absorb(other)
+    def absorb(self, other: "Receipt") -> None:
         self.tally.absorb(other.tally)
+        self.files += other.files
         for schema in other.schemas.values():
             self.note_schema(schema)
-        for schema, order in other.firsts.items():
-            self.note_place(schema, order)
-        self.seen = other.seen if self.seen is None else self.seen
-        self.reading = self.reading or other.reading
-        return None
+        for address, rejects in other.rejects.items():
+            self.rejects.setdefault(address, Receipt()).absorb(rejects)
 
     def note_schema(self, schema: Schema) -> None:
         self.schemas[schema] = tuple(map(_both, self.schemas.get(schema, schema), schema))
 
-    def note_place(self, schema: Schema, order: Order) -> None:
-        self.firsts[schema] = min(order, self.firsts.get(schema, order))
-
     def schemas_in_order(self) -> list[Schema]:
-        """The same way on every run, and so the columns too."""
-        firsts = self.firsts
+        """By where each first had rows: the same on every run, and so the columns too."""
+        firsts: dict[Schema, Order] = {}
+        for file, schema in self.files:
+            firsts[schema] = min(file.order, firsts.get(schema, file.order))
         return sorted(
             self.schemas.values(), key=lambda s: (s not in firsts, firsts.get(s, ()), repr(s))
         )

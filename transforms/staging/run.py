@@ -32,6 +32,8 @@ class Run:
     token: str
     root: str
     """The folder that holds all runs' staging folders."""
+    errand: str = ""
+    """Tells apart the further loads that a run makes, such as that of its rejects."""
 
     @classmethod
     def new(cls, load_id: str | None, staging: str | None) -> "Run":
@@ -42,6 +44,11 @@ class Run:
     @property
     def staging(self) -> str:
         return f"{self.root}{_PREFIX}{self.token}/"
+
+    @property
+    def scratch(self) -> str:
+        """For the names of scratch tables and jobs."""
+        return self.token + self.errand
 
     @property
     def report_uri(self) -> str:

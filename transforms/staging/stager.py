@@ -1,5 +1,7 @@
 """Batches to staged Parquet files, in the schema that they come in."""
 
+from collections.abc import Iterator
+from beamload.transforms.options.access import Access
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,7 +15,7 @@ from beamload.transforms import stores
 from beamload.transforms.records.origins import ORIGINS_KEY, Order, Origins
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema
-from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.receipt import Receipt, Staged
 from beamload.transforms.staging.run import Run
 from beamload.transforms.values.parsing import Problem, Problems
 from beamload.transforms.warehouses.base import StagedFile, Warehouse
@@ -26,17 +28,11 @@ _PAGE_SIZE = 128 << 10
 _SAMPLE = 1000
 
 
-class Staged(NamedTuple):
-    file: StagedFile
-    columns: Schema
-
-
 class Stager:
-    """Writes files. Once they are whole, it lists them in `files` and counts them in `receipt`."""
+    """Writes files. Once they are whole, it lists and counts them in `receipt`."""
 
     def __init__(self, warehouse: Warehouse, run: Run, receipt: Receipt) -> None:
         self._warehouse, self._run, self._receipt = warehouse, run, receipt
-        self.files: list[Staged] = []
         self._columns: Schema = ()
         self._order: Order = ("", 0)
         self._begin()
@@ -74,10 +70,10 @@ class Stager:
                 self._writer.add_key_value_metadata({ORIGINS_KEY: b"\n".join(self._origins)})
             self._writer.close()
             size = self._stream.tell()
-        file = StagedFile(self._uri, self._rows, size, self._order, (len(self.files),))
-        self.files.append(Staged(file, self._columns))
-        self._receipt.tally.counts["staged"] += file.rows
-        self._receipt.note_place(self._columns, file.order)
+        rank = (len(self._receipt.files),)
+        file = StagedFile(self._uri, self._rows, size, self._order, rank)
+        self._receipt.files.append(Staged(file, self._columns))
+        self._receipt.tally.counts.staged += file.rows
         self._begin()
 
     def _write_held(self) -> None:
@@ -87,6 +83,7 @@ class Stager:
         self._held, self._held_size = [], 0
         self._receipt.note_schema(tuple(map(with_facts, self._columns, table.columns)))
         with ExitStack() as on_error:
+            on_error.callback(self._begin)
             on_error.push(self._open)
             self._writer = self._writer or self._new_writer(table)
             self._writer.write_table(table, row_group_size=len(table))
@@ -113,6 +110,15 @@ def _repeats(values: pa.ChunkedArray) -> bool:
         return False
     # Dates do, though a sample is too small to show it.
     return bool(values.type == pa.date32() or len(values[:_SAMPLE].unique()) * 8 < _SAMPLE)
+
+
+def opened(file: StagedFile, access: Access) -> pq.ParquetFile:
+    return pq.ParquetFile(stores.open_file(stores.require(file.uri, access), access))
+
+
+def batches(parquet: pq.ParquetFile, names: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    for group in range(parquet.num_row_groups):
+        yield from parquet.iter_batches(row_groups=[group], columns=names, use_threads=False)
 
 
 def null_keys(batch: pa.RecordBatch, columns: Schema, key: Sequence[str]) -> Problems:

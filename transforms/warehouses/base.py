@@ -1,5 +1,9 @@
 """The interface of a warehouse, and what the writer hands it."""
 
+from dataclasses import field
+from beamload.transforms.warehouses import rules
+from beamload.transforms.warehouses.rules import Table
+from beamload.transforms.schema.evolution import Evolution
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -16,14 +20,6 @@ from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, FileKey, Load, find_load
 
 
-@dataclass(frozen=True)
-class Table:
-    columns: Schema
-    empty: bool
-    created: datetime | None = None
-    """Where the warehouse knows it: loads from before then went into a table since dropped."""
-
-
 class StagedFile(NamedTuple):
     """A Parquet file in any store. JSON and GEOGRAPHY columns are plain strings in it."""
 
@@ -36,6 +32,13 @@ class StagedFile(NamedTuple):
     """Its place among the files of the same `order`."""
 
 
+class Removal(NamedTuple):
+    """The rows that have one of these values in this column."""
+
+    column: str = ""
+    values: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Plan:
     """One load, with every check passed that can be made outside the warehouse."""
@@ -43,7 +46,7 @@ class Plan:
     load: Load
     """For the ledger. `load.action` says what to do; `rows_loaded` is the sum of staged rows.
 
-    Only `publish` gets `load.files` and `replaced_files`.
+    Only `publish` gets `load.files` and `removal`.
     """
     existing: Table | None
     """The table as it was when the plan was made."""
@@ -56,9 +59,9 @@ class Plan:
     staging: str
     """This run's staging folder, ending in a slash. The writer empties it afterwards."""
     seen: int | None = None
-    """For `ledger.admit`."""
-    replaced_files: tuple[str, ...] = ()
-    """Rows whose `_source_file` is one of these are deleted in the same step as the append."""
+    """For `rules.numbered`."""
+    removal: Removal = field(default_factory=Removal)
+    """Rows that go in the same step as the append."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +79,8 @@ class Warehouse(ABC):
     no connection and no secret. Passing faults are retried inside, and what the user must mend
     is a `LoadError`.
 
-    A load calls `check`, `describe` and `history` before it reads; `storable` and `widened` to
-    plan; `refusals` on staged rows; then `prepare`, `publish` and, whatever happened, `sweep`.
+    A load calls `check`, `describe` and `history` before it reads; `columns_after` and
+    `check_plan` to plan; `refusals` on staged rows; then `prepare`, `publish` and, whatever happened, `sweep`.
     """
 
     Options: ClassVar[type[WriteOptions]] = WriteOptions
@@ -87,6 +90,8 @@ class Warehouse(ABC):
     """Whether the staged files themselves are the result."""
     rejects_folder: str | None = None
     """Where rejects go by default, if not into `rejects_table`."""
+    staging: str | None = None
+    """Where files are staged by default, if not in a temporary folder."""
     slots = 0
     """How many `prepare` calls may run at once; 0 if the warehouse needs none."""
 
@@ -114,14 +119,6 @@ class Warehouse(ABC):
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         """Every load that has landed under this table's name, oldest first."""
 
-    def with_files(self, loads: Sequence[Load], key: FileKey, among: Set[str]) -> list[Load]:
-        """These loads with just the files that have one of these keys. With no keys, no loads."""
-        numbers = {load.sequence for load in loads}
-        if not numbers or not among:
-            return []
-        history = self.history(FileFilter(min(numbers) - 1, key, among))
-        return [load for load in history if load.sequence in numbers]
-
     def landed(self, load_id: str) -> Load | None:
         """The latest load with this id, if an earlier try or run got it in."""
         return find_load(self.history(), load_id)
@@ -141,6 +138,17 @@ class Warehouse(ABC):
     def widen(self, column: Column, wider: Column, nested: bool) -> Column | None:
         """`widened`, as a `binding.Widen`."""
         return self.widened(column, wider, nested=nested)
+
+    def columns_after(self, existing: Table | None, incoming: Schema) -> Schema:
+        """The table's columns once rows with these columns have landed."""
+        strategy = self.options.schema_strategy
+        evolution = Evolution(self.name, strategy, self.widen, self.storable)
+        if existing is None or (self.replaces_table and strategy != "strict"):
+            return evolution.create(incoming, existing.columns if existing else ())
+        return evolution.evolve(existing.columns, incoming)
+
+    def check_plan(self, plan: Plan) -> None:  # noqa: B027
+        """Raises what the warehouse would have against these columns. Changes nothing."""
 
     def is_picky(self, column: Column) -> bool:
         """Whether `refusals` can find anything in this top-level column."""
@@ -165,16 +173,23 @@ class Warehouse(ABC):
         """Changes the table's rows and the ledger together, or neither.
 
         It may run twice, also at once: under the table's lock it first looks whether the load
-        has landed, and then calls `ledger.admit`. `files` may be empty. It verifies that the
-        warehouse received `plan.load.rows_loaded` rows, and enforces `--if-exists fail`.
+        has landed, and then calls `admit`. `files` may be empty. It verifies that the
+        warehouse received `plan.load.rows_loaded` rows.
         """
+
+    def admit(self, plan: Plan, history: Sequence[Load], table: Table | None) -> Load:
+        """Holds the load to the rules once more, and numbers it. Call it under the lock."""
+        rules.check_table(self.name, self.options, table)
+        rules.check_rows(self.name, self.options, table, plan.load.rows_loaded)
+        return rules.numbered(plan.load, history, table, plan.seen, replaces=self.replaces_table)
 
     def sweep(self, run: str) -> None:  # noqa: B027
         """Removes this run's scratch objects, and those that long-dead runs left."""
 
-    @abstractmethod
     def rejects_table(self) -> "Warehouse":
         """`<table>_rejects`, to be appended to and created if missing."""
+        options = self.Options(**self.options.only_access().given())
+        return type(self)(self.destination, f"{self.table}_rejects", options)
 
     def run_sql(self, sql: str) -> None:
         """Runs a user's statements after a load."""
@@ -183,26 +198,3 @@ class Warehouse(ABC):
     def push_down(self, load: Load, reading: ReadOptions, seen: int | None) -> Landed:
         """Has the warehouse parse `load.files` itself, and records the load like `publish`."""
         raise UsageError("--pushdown needs a BigQuery or Teradata destination.")
-
-
-def not_empty_error(table: str) -> LoadError:
-    return LoadError(
-        f"{table} already has rows, and --if-exists is fail. Use append, replace or merge."
-    )
-
-
-def duplicate_keys_error(options: WriteOptions, examples: Iterable[Sequence[Any]]) -> LoadError:
-    """For a merge whose input has no single winner for these key values."""
-    keys = "; ".join(
-        ", ".join(f"{n}={excerpt(v)}" for n, v in zip(options.key, example, strict=True))
-        for example in examples
-    )
-    if options.order_by:
-        return LoadError(
-            f"Different rows share a key and the greatest {options.order_by}: {keys}. "
-            "Give --order-by a column that tells them apart."
-        )
-    return LoadError(
-        f"The input has several rows for one key: {keys}. Remove them, or name the column that "
-        "picks the winner with --order-by."
-    )

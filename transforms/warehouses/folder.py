@@ -1,5 +1,10 @@
 """A folder of Parquet files as a table. A manifest, written last, lists each load's files."""
 
+from collections.abc import Iterable
+from itertools import zip_longest
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.warehouses.rules import Table, counted
+from beamload.transforms.schema.evolution import side_by_side
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,17 +20,18 @@ from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.files import parse_schema
-from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse
+from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.ledger import (
     NO_FILES,
     FileFilter,
     Load,
-    admit,
     find_load,
     ledger_rows,
     load_cells,
     loads_from,
 )
+
+Manifest = dict[str, Any]
 
 
 class Folder(Warehouse):
@@ -37,62 +43,97 @@ class Folder(Warehouse):
         folder = stores.normalize(destination).rstrip("/") + "/"
         super().__init__(folder, folder, options)
         self.rejects_folder = f"{folder}_rejects/"
+        # Inside the folder, so that publishing only renames.
         self.staging = f"{folder}_staging/"
-        """Inside the folder, so that publishing only renames."""
 
     def describe(self) -> Table | None:
-        manifests = self._live(self._manifests())
-        if not manifests:
-            return None
-        empty = not any(manifest["ledger"][0]["rows_loaded"] for manifest in manifests)
-        return Table(parse_schema(manifests[-1]["schema"]), empty)
+        return _table(self._manifests())
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         return [_load(manifest, files) for manifest in self._manifests()]
 
+    def check_plan(self, plan: Plan) -> None:
+        """Files that have landed are not written again, so they fix the columns."""
+        old = plan.existing.columns if plan.existing and not self.replaces_table else ()
+        if old and old != plan.table_columns:
+            raise LoadError(
+                f"The files in {self.name} would no longer have one schema. Append the same "
+                "columns, replace them all, or use another folder.\n"
+                + side_by_side(old, plan.table_columns)
+            )
+
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[Any]) -> Landed:
-        store, manifests = stores.store_for(self.destination, self.options), self._manifests()
-        history = [_load(manifest) for manifest in manifests]
-        load = find_load(history, plan.load.load_id)
-        if load is None:
-            names = [f"part-{plan.run}-{number:05}.parquet" for number in range(len(files) or 1)]
-            for name, file in zip(names, files, strict=False):
-                # An earlier try may have got this far.
-                if store.stat(file.uri) or not store.stat(self.destination + name):
-                    store.move(file.uri, self.destination + name)
-            if not files:
-                with store.create(self.destination + names[0]) as stream:
-                    pq.write_table(arrow_schema(plan.columns).empty_table(), stream)
-            load = admit(replace(plan.load, fresh=self.replaces_table), history, None)
+        """Of two loads at once, only one can make the manifest with the next number."""
+        names = [f"part-{plan.run}-{number:05}.parquet" for number in range(len(files) or 1)]
+        while True:
+            manifests = self._manifests()
+            history, table = [_load(manifest) for manifest in manifests], _table(manifests)
+            if load := find_load(history, plan.load.load_id):
+                break
+            try:
+                load = self.admit(plan, history, table)
+                self.check_plan(replace(plan, existing=table))
+            except LoadError:
+                self._delete(names)
+                raise
+            self._place(files, names, plan)
             schema = [column.as_json() for column in plan.table_columns]
             rows = list(ledger_rows(load_cells("", load), load.files))
             manifest = {"files": names, "schema": schema, "ledger": rows}
-            uri = f"{self.destination}_manifests/{load.sequence:06}-{plan.run}.json"
-            stores.write_bytes(uri, json.dumps(manifest, default=str).encode(), self.options)
-            manifests = self._manifests()
-        replaced = manifests[: len(manifests) - len(self._live(manifests))]
-        store.delete(self.destination + name for old in replaced for name in old["files"])
+            uri = f"{self.destination}_manifests/{load.sequence:06}.json"
+            with suppress(stores.Changed), self._store.create_if(uri, None) as stream:
+                stream.write(json.dumps(manifest, default=str).encode())
+        # Another run with this load id may have been first.
+        live = {name for manifest in _live(manifests) for name in manifest["files"]}
+        self._delete({*names, *(name for old in manifests for name in old["files"])} - live)
         return Landed(load)
 
     def sweep(self, run: str) -> None:
         with suppress(OSError):
-            if stores.is_local(self.staging):
-                Path(self.staging).rmdir()
+            if stores.is_local(self.destination):
+                Path(str(self.staging)).rmdir()
 
-    def rejects_table(self) -> Warehouse:
-        return Folder(str(self.rejects_folder), "", WriteOptions())
+    @property
+    def _store(self) -> stores.Store:
+        return stores.store_for(self.destination, self.options)
 
-    def _manifests(self) -> list[dict[str, Any]]:
-        store = stores.store_for(self.destination, self.options)
-        files = sorted(store.list(f"{self.destination}_manifests/"))
-        return [json.loads(b"".join(store.blocks(f))) for f in files if f.uri.endswith(".json")]
+    def _place(self, files: Sequence[StagedFile], names: list[str], plan: Plan) -> None:
+        for name, file in zip_longest(names, files):
+            target = self.destination + name
+            # An earlier try may have got this far.
+            if self._store.stat(target):
+                continue
+            if file and file.uri.startswith(self.destination):
+                self._store.move(file.uri, target)
+                continue
+            with self._store.create(target) as stream:
+                if file is None:
+                    pq.write_table(arrow_schema(plan.columns).empty_table(), stream)
+                else:
+                    stored = stores.require(file.uri, self.options)
+                    stream.writelines(stores.store_for(file.uri, self.options).blocks(stored))
 
-    @staticmethod
-    def _live(manifests: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        starts = [place for place, manifest in enumerate(manifests) if _load(manifest).fresh]
-        return manifests[max(starts, default=0) :]
+    def _delete(self, names: Iterable[str]) -> None:
+        self._store.delete(self.destination + name for name in names)
+
+    def _manifests(self) -> list[Manifest]:
+        files = sorted(self._store.list(f"{self.destination}_manifests/"))
+        read = self._store.blocks
+        return [json.loads(b"".join(read(file))) for file in files if file.uri.endswith(".json")]
 
 
-def _load(manifest: dict[str, Any], files: FileFilter = NO_FILES) -> Load:
+def _live(manifests: list[Manifest]) -> list[Manifest]:
+    count = len(counted([_load(manifest) for manifest in manifests], Table((), empty=False)))
+    return manifests[len(manifests) - count :]
+
+
+def _table(manifests: list[Manifest]) -> Table | None:
+    if not manifests:
+        return None
+    empty = not any(_load(manifest).rows_loaded for manifest in _live(manifests))
+    return Table(parse_schema(manifests[-1]["schema"]), empty)
+
+
+def _load(manifest: Manifest, files: FileFilter = NO_FILES) -> Load:
     rows = (r | {"loaded_at": datetime.fromisoformat(r["loaded_at"])} for r in manifest["ledger"])
     return loads_from(rows, files)[0]

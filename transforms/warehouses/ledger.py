@@ -8,18 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import pyarrow as pa
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, shown_name
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema
 from beamload.transforms.stores import StoredFile
 
-if TYPE_CHECKING:
-    from beamload.transforms.warehouses.base import Table
-
 Row = dict[str, Any]
-FileKey = Literal["file_uri", "file_checksum"]
 
 LEDGER_TABLE = "_beamload_loads"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BATCH_ROWS = 10_000
 """A ledger may have millions of rows, so they are read and written so many at a time."""
 _LONGEST_PARAMETER = 1_000_000
@@ -73,13 +69,19 @@ class FileFilter(NamedTuple):
 
     after: int = 0
     """Only those of the loads after this sequence number."""
-    key: FileKey = "file_uri"
-    among: Set[str] | None = None
-    """Only those whose `key` is one of these."""
+    uris: Set[str] | None = None
+    sizes: Set[int] = frozenset()
+    """Only those with one of these names or sizes, if names are given."""
+
+    @classmethod
+    def like(cls, files: Sequence[StoredFile]) -> "FileFilter":
+        """Those that may be these files, or copies of them."""
+        uris, sizes = {shown_name(file.uri) for file in files}, {file.size for file in files}
+        return cls(0, uris, sizes) if files else NO_FILES
 
     @classmethod
     def unseen(cls, seen: int | None) -> "FileFilter":
-        """Those that `admit` needs."""
+        """Those that `rules.numbered` needs."""
         return NO_FILES if seen is None else cls(seen)
 
 
@@ -98,9 +100,10 @@ def history_query(ledger: str, table: str, files: FileFilter, mark: str) -> tupl
         f"UNION ALL SELECT * {rows} AND sequence > {mark}after"
     )
     parameters: Row = {"name": table, "after": files.after}
-    if files.among and sum(map(len, files.among)) <= _LONGEST_PARAMETER:
-        query += f" AND {files.key} IN (SELECT * FROM UNNEST({mark}among))"
-        parameters["among"] = list(files.among)
+    if files.uris and sum(map(len, files.uris)) <= _LONGEST_PARAMETER:
+        query += f" AND (file_uri IN (SELECT * FROM UNNEST({mark}uris))"
+        query += f" OR file_size IN (SELECT * FROM UNNEST({mark}sizes)))"
+        parameters |= {"uris": list(files.uris), "sizes": list(files.sizes) or [-1]}
     return query, parameters
 
 
@@ -133,7 +136,7 @@ def file_of(row: Row, wanted: FileFilter) -> StoredFile | None:
         )
     if row["sequence"] <= wanted.after or row["file_uri"] is None:
         return None
-    if wanted.among is not None and row[wanted.key] not in wanted.among:
+    if wanted.uris and row["file_uri"] not in wanted.uris and row["file_size"] not in wanted.sizes:
         return None
     return StoredFile(*(row[name] for name in _FILE_FIELDS))
 
@@ -154,30 +157,3 @@ def loads_from(rows: Iterable[Row], wanted: FileFilter) -> list[Load]:
 
 def find_load(history: Sequence[Load], load_id: str) -> Load | None:
     return next((load for load in reversed(history) if load.load_id == load_id), None)
-
-
-def counted(history: Sequence[Load], table: "Table | None") -> Sequence[Load]:
-    """The loads that went into the table as it is now: none from before a drop or a replace."""
-    if table is None:
-        return ()
-    start = max((place for place, load in enumerate(history) if load.fresh), default=0)
-    return [
-        load for load in history[start:] if not table.created or load.loaded_at >= table.created
-    ]
-
-
-def admit(load: Load, history: Sequence[Load], seen: int | None) -> Load:
-    """Numbers a load that is about to land. Call it while holding the table's lock.
-
-    `seen` is the last sequence number that the load knew of when it chose its files, or None if
-    it did not choose by the ledger. `history` must have the files of `FileFilter.unseen`.
-    """
-    for other in (other for other in history if seen is not None and other.sequence > seen):
-        theirs = {file.uri for file in other.files}
-        if shared := min((file.uri for file in load.files if file.uri in theirs), default=None):
-            raise LoadError(
-                f"Another run (load {other.load_id}) loaded {shared} while this one was "
-                "reading it, so this one changed nothing. Run it again to load what is left."
-            )
-    sequence = history[-1].sequence + 1 if history else 1
-    return replace(load, sequence=sequence, loaded_at=datetime.now(UTC))

@@ -5,6 +5,7 @@ writes its intent, submits the job under the turn's id with a label that names t
 writes the outcome. Whoever finds an intent with no outcome asks the job, so a crash loses nothing.
 """
 
+from beamload.transforms.records.errors import UnavailableError
 import tempfile
 import uuid
 from collections import defaultdict
@@ -43,7 +44,6 @@ from beamload.transforms.warehouses.ledger import (
     FileFilter,
     Load,
     Row,
-    admit,
     file_of,
     find_load,
     history_query,
@@ -106,7 +106,7 @@ class Ledger:
             if done := find_load(standing.loads, load.load_id):
                 return done
             try:
-                numbered, work = step(admit(load, standing.loads, seen), standing.loads)
+                numbered, work = step(load, standing.loads)
             except LoadError:
                 # A twin of this try may have landed meanwhile, and cleaned up.
                 if done := find_load(self.history(), load.load_id):
@@ -135,7 +135,8 @@ class Ledger:
         try:
             job = self._service.wait(name)
         except LoadError as error:
-            raise LoadError(f"{error} The job may still land; a rerun will find out.") from error
+            message = f"{error} The job may still land; a rerun will find out."
+            raise UnavailableError(message) from error
         return job, self._settle(job, intent) if _attempt(job) == attempt else None
 
     def _standing(self, files: FileFilter) -> _Standing:

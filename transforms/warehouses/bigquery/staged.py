@@ -88,7 +88,7 @@ class Delivery:
         direct = len(self._sources) == 1 and as_staged(columns) == columns
         if target.replaces:
             direct = direct and len(columns) == len(known)
-        if direct and not plan.replaced_files and not target.needs_sql(table):
+        if direct and not plan.removal.values and not target.needs_sql(table):
             settings = target.writing(wanted)
             if target.replaces and shape(columns) == shape(fields_of(table)):
                 settings["writeDisposition"] = "WRITE_TRUNCATE_DATA"  # It keeps constraints too.
@@ -101,7 +101,7 @@ class Delivery:
             loads = self._loads(appending(scratch, wanted), columns)
             target.fill(scratch, loads, f"stage the rows for {target.name}")
             self._check_count(row_count(target.filled(scratch)))
-            work = target.from_scratch(scratch, columns, table, wanted, plan.replaced_files)
+            work = target.from_scratch(scratch, columns, table, wanted, plan.removal)
         target.alter(table, before, plan.table_columns)
         return load, work
 

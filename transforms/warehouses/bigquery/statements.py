@@ -1,5 +1,6 @@
 """The SQL that moves rows out of a scratch table. Each change is one statement, so it is atomic."""
 
+from beamload.transforms.warehouses.base import Removal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -82,9 +83,10 @@ class Transfer:
     def replace_all(self) -> Work:
         return self._swap(self._any_partition)
 
-    def replace_files(self, uris: Sequence[str]) -> Work:
-        files = typed_parameter("files", Column("", "STRING", "REPEATED"), list(uris))
-        return self._swap([f"target.{SOURCE_FILE} IN UNNEST(@files)", *self._any_partition], files)
+    def replace_rows(self, removal: Removal) -> Work:
+        files = typed_parameter("files", Column("", "STRING", "REPEATED"), list(removal.values))
+        doomed = f"target.{quoted(removal.column)} IN UNNEST(@files)"
+        return self._swap([doomed, *self._any_partition], files)
 
     def partitions(self) -> Work:
         """Finds the first value, as text, of each partition that the source has rows for."""

@@ -1,5 +1,8 @@
 """The table that a load or a query writes: its checks, its changes and the job that fills it."""
 
+from beamload.transforms.warehouses import rules
+from beamload.transforms.warehouses.base import Removal
+from beamload.transforms.warehouses.rules import Table
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,7 +11,7 @@ from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import Evolution
-from beamload.transforms.warehouses.base import duplicate_keys_error, not_empty_error
+from beamload.transforms.warehouses.keys import duplicate_keys_error
 from beamload.transforms.warehouses.bigquery import fields, statements, tables
 from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of, fields_of
 from beamload.transforms.warehouses.bigquery.names import DatasetName, TableName, digest
@@ -73,18 +76,26 @@ class Target:
             table = self.service.table(self.name)
         return tables.is_empty(table)
 
+    def described(self, table: Resource | None) -> Table | None:
+        # A table that was made with no columns takes the input's, as a new one would.
+        if table is None or (not fields_of(table) and self.options.if_missing == "create"):
+            return None
+        return Table(self.columns(table), self.is_empty(table), tables.created(table))
+
     def check(self) -> Resource | None:
         """The table, if nothing about it or its dataset stands in the way."""
         self._check_dataset()
         table, name = self.get(), self.name.whole
-        if table is None and self.options.if_missing == "fail":
-            raise LoadError(f"{name} does not exist, and --if-missing is fail. Check the name.")
         if table and table["type"] != "TABLE":
             what = table["type"].lower().replace("_", " ")
             raise LoadError(f"{name} takes no rows, as its type is {what}. Choose another table.")
-        if self.options.if_exists == "fail" and not self.is_empty(table):
-            raise not_empty_error(str(self.name))
         self._check_partitioning(table or tables.new_table(self.options, (), self.name.partition))
+        return table
+
+    def admitted(self) -> Resource | None:
+        """Like `check`, and by the rules of `--if-missing` and `--if-exists` too."""
+        table = self.check()
+        rules.check_table(str(self.name), self.options, self.described(table))
         return table
 
     def _check_dataset(self) -> None:
@@ -106,12 +117,7 @@ class Target:
             raise LoadError(f"{name} {how}, so it has no partition ${partition}. Check the name.")
 
     def check_rows(self, table: Resource | None, rows: int) -> None:
-        emptied = self.options.if_exists == "replace" and not rows and not self.is_empty(table)
-        if emptied and not self.options.allow_empty:
-            raise LoadError(
-                f"The input has no rows, so replacing {self.name} would leave it empty. If that "
-                "is meant, pass --allow-empty."
-            )
+        rules.check_rows(str(self.name), self.options, self.described(table), rows)
 
     def make_dataset(self) -> None:
         self._check_dataset()
@@ -134,8 +140,8 @@ class Target:
         assert table
         # Whether a value is null is not known here, so only `relax` assumes that one is.
         new = tuple(replace(column, has_nulls=strategy == "relax") for column in new)
-        rules = Evolution(str(self.name.whole), strategy, widen, fields.storable)
-        return rules.evolve(self.columns(table), new)
+        evolution = Evolution(str(self.name.whole), strategy, widen, fields.storable)
+        return evolution.evolve(self.columns(table), new)
 
     def planned(self, table: Resource | None, before: Schema, columns: Schema) -> Resource:
         """The table as it will be with `columns`, which were worked out when it had `before`."""
@@ -241,7 +247,7 @@ class Target:
         columns: Fields,
         table: Resource | None,
         wanted: Resource,
-        replaced_files: Sequence[str] = (),
+        removal: Removal | None = None,
     ) -> Work:
         """The one job that takes these columns of a filled scratch table to the target."""
         transfer = Transfer(scratch, columns, self.name, wanted)
@@ -251,10 +257,10 @@ class Target:
             self._need(columns, str(tables.partition_column(wanted)))
             found = self.service.run(transfer.partitions(), "find the input's partitions")
             return transfer.replace_partitions([r["start"] for r in self.service.results(found)])
-        if replaced_files:
+        if removal and removal.values:
             if self.name.partition and not scratch.partition:
                 raise LoadError("--if-changed replace cannot write to an ingestion-time partition.")
-            return transfer.replace_files(replaced_files)
+            return transfer.replace_rows(removal)
         if self.needs_sql(table):
             if not self.replaces or columns_of(fields_of(table)) != columns_of(fields_of(wanted)):
                 raise LoadError(

@@ -1,5 +1,7 @@
 """BigQuery as the destination of a load."""
 
+from beamload.transforms.warehouses import rules
+from beamload.transforms.warehouses.rules import Table
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -12,7 +14,7 @@ from beamload.transforms.options.bigquery import BigQueryAccess, BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.columns import Column
-from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse
+from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.bigquery import fields, staged, tables
 from beamload.transforms.warehouses.bigquery import values as limits
 from beamload.transforms.warehouses.bigquery.fields import fields_of
@@ -69,11 +71,7 @@ class BigQuery(Warehouse):
 
     def describe(self) -> Table | None:
         target = self._target()
-        table = target.get()
-        # A table that was made with no columns takes the input's, as a new one would.
-        if table is None or (not fields_of(table) and self.options.if_missing == "create"):
-            return None
-        return Table(target.columns(table), target.is_empty(table), tables.created(table))
+        return target.described(target.get())
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         return Ledger(self._target().service, self._name).history(files)
@@ -84,6 +82,12 @@ class BigQuery(Warehouse):
     def widened(self, column: Column, wider: Column, *, nested: bool) -> Column | None:
         return None if nested else fields.widened(column, wider)
 
+    def check_plan(self, plan: Plan) -> None:
+        if stray := [name for name in _PUSHDOWN_ONLY if getattr(self.options, name)]:
+            raise UsageError(f"{flag(stray[0])} only applies with --pushdown.")
+        target, before = self._target(), plan.existing.columns if plan.existing else ()
+        target.planned(target.get(), before, plan.table_columns)
+
     def is_picky(self, column: Column) -> bool:
         return limits.is_picky(column)
 
@@ -91,8 +95,6 @@ class BigQuery(Warehouse):
         return limits.refusals(column, values)
 
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[None]) -> Landed:
-        if stray := [name for name in _PUSHDOWN_ONLY if getattr(self.options, name)]:
-            raise UsageError(f"{flag(stray[0])} only applies with --pushdown.")
         target = self._target(plan.run)
         with ExitStack() as uploads:
             delivery = staged.Delivery(target, plan, files, uploads)
@@ -138,11 +140,11 @@ class BigQuery(Warehouse):
         notes: list[str] = []
 
         def in_turn(load: Load, history: Sequence[Load]) -> tuple[Load, Work]:
-            table = target.check()
+            table = target.admitted()
             notes[:] = tables.unapplied(self.options, table) if table else ()
-            # Of two first loads at once, the second must not erase the first from the history.
-            first = not table or all(past.loaded_at < tables.created(table) for past in history)
-            return step(replace(load, fresh=target.replaces or (load.fresh and first)), table)
+            described = target.described(table)
+            load = rules.numbered(load, history, described, seen, replaces=target.replaces)
+            return step(load, table)
 
         target.make_dataset()
         key = tables.encryption(tables.properties(self.options), "encryptionConfiguration")

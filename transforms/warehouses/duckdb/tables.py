@@ -1,5 +1,6 @@
 """Reading and changing the shape of a DuckDB table."""
 
+from beamload.transforms.warehouses.keys import quoted
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,14 +9,15 @@ import duckdb
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.warehouses.base import Table
+from beamload.transforms.warehouses.rules import Table
 from beamload.transforms.warehouses.duckdb.connection import Connection
-from beamload.transforms.warehouses.duckdb.types import column_for, quoted, sql_type
+from beamload.transforms.warehouses.duckdb.types import column_for, sql_type
 
 _WHERE = (
     "database_name = current_database() AND lower(schema_name) = lower(?) "
     "AND lower(table_name) = lower(?)"
 )
+_MARK = "(loaded by beamload)"
 
 
 @dataclass
@@ -42,6 +44,7 @@ class DuckTable:
         for name, kind, (nullable, default, comment) in zip(
             relation.columns, relation.types, facts, strict=True
         ):
+            comment = None if comment == _MARK else comment
             column = replace(column_for(name, kind), description=comment, has_default=bool(default))
             required = not nullable and column.mode == "NULLABLE"
             columns.append(replace(column, mode="REQUIRED") if required else column)
@@ -79,6 +82,16 @@ class DuckTable:
             if _is_relaxed(before, column):
                 self._alter(f"ALTER {name} DROP NOT NULL")
 
+    def is_marked(self) -> bool:
+        return any(_MARK in (comment or "") for comment in self._comments().values())
+
+    def mark(self) -> None:
+        """DuckDB keeps no time of creation, so a comment tells this table from a later one."""
+        if not self.is_marked():
+            comments, table = self._comments(), f"TABLE {self.sql}"
+            place = next((place for place, text in comments.items() if not text), table)
+            self._comment(place, f"{comments[place] or ''} {_MARK}".strip())
+
     def has_constraints(self) -> bool:
         constraints = self._catalog("constraint_type FROM duckdb_constraints()")
         indexes = self._catalog("index_name FROM duckdb_indexes()")
@@ -86,6 +99,13 @@ class DuckTable:
 
     def _alter(self, change: str) -> None:
         self.database.execute(f"ALTER TABLE {self.sql} {change}")
+
+    def _comments(self) -> dict[str, str | None]:
+        columns = self._catalog("column_name, comment FROM duckdb_columns()")
+        return {
+            **{f"TABLE {self.sql}": row[0] for row in self._catalog("comment FROM duckdb_tables()")},
+            **{f"COLUMN {self.sql}.{quoted(name)}": comment for name, comment in columns},
+        }
 
     def _comment(self, target: str, text: str | None) -> None:
         if text:

@@ -1,5 +1,6 @@
 """DuckDB's types and ours, in both directions."""
 
+from beamload.transforms.warehouses.keys import quoted
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -30,10 +31,6 @@ _OURS = {sql: ours for ours, sql in _SQL_TYPES.items()} | {
 }
 _WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
 MOST_DIGITS = 38
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def sql_type(column: Column, *, native: bool = True) -> str:

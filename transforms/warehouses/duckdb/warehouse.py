@@ -1,5 +1,8 @@
 """Loads into DuckDB. Columns, rows and ledger change in one transaction."""
 
+from datetime import UTC, datetime
+from beamload.transforms.warehouses.keys import STAGED, quoted, winners
+from beamload.transforms.warehouses.rules import Table
 import glob
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -18,15 +21,12 @@ from beamload.transforms.warehouses.base import (
     Landed,
     Plan,
     StagedFile,
-    Table,
     Warehouse,
-    duplicate_keys_error,
-    not_empty_error,
 )
 from beamload.transforms.warehouses.duckdb import types
 from beamload.transforms.warehouses.duckdb.connection import Connection, connected
 from beamload.transforms.warehouses.duckdb.tables import DuckTable
-from beamload.transforms.warehouses.duckdb.types import quoted, sql_type
+from beamload.transforms.warehouses.duckdb.types import sql_type
 from beamload.transforms.warehouses.ledger import (
     BATCH_ROWS,
     LEDGER_COLUMNS,
@@ -34,15 +34,12 @@ from beamload.transforms.warehouses.ledger import (
     NO_FILES,
     FileFilter,
     Load,
-    admit,
     find_load,
     history_query,
     ledger_batches,
     load_cells,
     loads_from,
 )
-
-_STAGED = "read_parquet($files, hive_partitioning = false)"
 
 
 class DuckDB(Warehouse):
@@ -63,7 +60,7 @@ class DuckDB(Warehouse):
         if not Path(self.destination).exists():
             return None
         with connected(self.destination) as database:
-            return DuckTable(database, self._schema, self._table).describe()
+            return self._describe(*self._tables(database))
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         if not Path(self.destination).exists():
@@ -90,21 +87,19 @@ class DuckDB(Warehouse):
         pa.default_memory_pool().release_unused()
         with ExitStack() as stack:
             database = stack.enter_context(connected(self.destination))
-            table, ledger = (
-                DuckTable(database, self._schema, n) for n in (self._table, LEDGER_TABLE)
-            )
+            table, ledger = self._tables(database)
             history = self._history(ledger, FileFilter.unseen(plan.seen))
             if landed := find_load(history, plan.load.load_id):
                 return Landed(landed)
             copies = [stack.enter_context(stores.local_copy(f.uri, self.options)) for f in files]
-            current = table.describe()
-            fresh = current is None or self.replaces_table
-            load = admit(replace(plan.load, fresh=fresh), history, plan.seen)
+            current = self._describe(table, ledger)
+            load = self.admit(plan, history, current)
             # Closing the connection rolls back whatever is not committed.
             database.execute("BEGIN")
             notes = self._shape(table, current, plan)
             if copies:
                 self._write(table, plan, {"files": [glob.escape(str(path)) for path in copies]})
+            table.mark()
             if ledger.describe() is None:
                 ledger.create(LEDGER_COLUMNS)
             shared = load_cells(self._table.lower(), load)
@@ -114,13 +109,22 @@ class DuckDB(Warehouse):
             database.execute("COMMIT")
         return Landed(load, notes)
 
-    def rejects_table(self) -> Warehouse:
-        options = WriteOptions(**self.options.only_access().given())
-        return DuckDB(self.destination, f"{self.table}_rejects", options)
-
     def run_sql(self, sql: str) -> None:
         with connected(self.destination) as database:
             database.execute(sql)
+
+    def _tables(self, database: Connection) -> tuple[DuckTable, DuckTable]:
+        table, ledger = (DuckTable(database, self._schema, n) for n in (self._table, LEDGER_TABLE))
+        return table, ledger
+
+    def _describe(self, table: DuckTable, ledger: DuckTable) -> Table | None:
+        """One that lacks the mark of our loads was made anew, unless it was copied with its rows."""
+        found = table.describe()
+        if found and found.empty and not table.is_marked() and ledger.describe():
+            marking = f"FROM {ledger.sql} WHERE table_name = ? AND format_version > 1 LIMIT 1"
+            if ledger.row(f"SELECT 1 {marking}", self._table.lower()):
+                return replace(found, created=datetime.max.replace(tzinfo=UTC))
+        return found
 
     def _history(self, ledger: DuckTable, files: FileFilter) -> list[Load]:
         if ledger.describe() is None:
@@ -134,8 +138,6 @@ class DuckDB(Warehouse):
         if current is None:
             table.create(plan.table_columns)
             return ()
-        if self.options.if_exists == "fail" and not current.empty:
-            raise not_empty_error(self.name)
         kept = plan.table_columns[: len(current.columns)]
         if self.replaces_table and _shapes(kept) != _shapes(current.columns):
             lost = "The columns changed, so the table's keys, checks and indexes are gone."
@@ -147,9 +149,9 @@ class DuckDB(Warehouse):
         )
         if self.replaces_table:
             table.row(f"DELETE FROM {table.sql}")
-        elif plan.replaced_files:
-            query = f"DELETE FROM {table.sql} WHERE {SOURCE_FILE} IN (SELECT unnest(?))"
-            table.row(query, list(plan.replaced_files))
+        elif plan.removal.values:
+            doomed = f"{quoted(plan.removal.column)} IN (SELECT unnest(?))"
+            table.row(f"DELETE FROM {table.sql} WHERE {doomed}", list(plan.removal.values))
         return ()
 
     def _write(self, table: DuckTable, plan: Plan, staged: dict[str, Any]) -> None:
@@ -159,9 +161,9 @@ class DuckDB(Warehouse):
             f"{quoted(c.name)}::{sql_type(c, native=False)} AS {quoted(c.name)}"
             for c in plan.columns
         )
-        rows = f"SELECT {', '.join(values)} FROM {_STAGED}"
+        rows = f"SELECT {', '.join(values)} FROM {STAGED}"
         if self.options.if_exists == "merge":
-            count = database.execute(f"SELECT count(*) FROM {_STAGED}", staged).fetchall()[0][0]
+            count = database.execute(f"SELECT count(*) FROM {STAGED}", staged).fetchall()[0][0]
             database.execute(self._merge(database, table, plan, rows, staged), staged)
         else:
             insert = f"INSERT INTO {table.sql} BY NAME {rows}"
@@ -176,19 +178,8 @@ class DuckDB(Warehouse):
         self, database: Connection, table: DuckTable, plan: Plan, rows: str, staged: dict[str, Any]
     ) -> str:
         """The statement, once each key is known to have one winner."""
-
-        def named(name: str) -> str:
-            return quoted((find(plan.columns, name) or Column(name, "STRING")).name)
-
-        key = [named(name) for name in self.options.key]
-        keys = ", ".join(key)
-        if order_by := self.options.order_by:
-            window = f"PARTITION BY {keys} ORDER BY {named(order_by)} DESC NULLS LAST"
-            rows = f"SELECT DISTINCT * FROM ({rows}) QUALIFY rank() OVER ({window}) = 1"
-        shown = ", ".join(f"{name}::VARCHAR" for name in key)
-        repeated = f"SELECT {shown} FROM ({rows}) GROUP BY {keys} HAVING count(*) > 1"
-        if examples := database.execute(f"{repeated} ORDER BY {keys} LIMIT 5", staged).fetchall():
-            raise duplicate_keys_error(self.options, examples)
+        rows = winners(database, rows, staged, plan.columns, self.options)
+        key = [quoted(c.name) for name in self.options.key if (c := find(plan.columns, name))]
         names = [quoted(column.name) for column in plan.columns]
         changes = ", ".join(f"{name} = new.{name}" for name in names if name not in key)
         return (

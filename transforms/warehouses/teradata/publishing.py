@@ -5,19 +5,21 @@ table appears already filled, or the DROP of the columns that a replace leaves o
 comes first, on its own, and changes no row.
 """
 
+from collections.abc import Callable
+from beamload.transforms.warehouses.rules import Table
 from collections.abc import Sequence
 from dataclasses import replace
 
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import SOURCE_FILE
-from beamload.transforms.warehouses.base import Landed, Plan, not_empty_error
-from beamload.transforms.warehouses.ledger import FileFilter, Load, admit, find_load
+from beamload.transforms.warehouses.base import Landed, Plan
+from beamload.transforms.warehouses.ledger import FileFilter, Load, find_load
 from beamload.transforms.warehouses.teradata import merging
 from beamload.transforms.warehouses.teradata.alterations import (
     Alterations,
     alterations,
-    check_limits,
+    visible,
     comments,
     renames,
 )
@@ -30,13 +32,21 @@ _ROUNDS = 12
 _FILES_IN_A_REQUEST = 200
 
 
+def described(catalog: Catalog, layout: Layout | None) -> Table | None:
+    if layout is None:
+        return None
+    # Teradata's tables are often rebuilt by copying, and then their rows are older than they are.
+    empty = catalog.is_empty()
+    return Table(visible(layout), empty, layout.created if empty else None)
+
+
 class Publication:
     """One try at publishing, in one session."""
 
     def __init__(
-        self, catalog: Catalog, plan: Plan, shares: Sequence[Share], options: TeradataOptions
+        self, catalog: Catalog, plan: Plan, shares: Sequence[Share], options: TeradataOptions, admit: Callable[[Plan, Sequence[Load], Table | None], Load],
     ) -> None:
-        self._catalog, self._session = catalog, catalog.session
+        self._catalog, self._session, self._admit = catalog, catalog.session, admit
         self._plan, self._shares, self._options = plan, shares, options
         self._notes = tuple(dict.fromkeys(note for share in shares for note in share.notes))
         self._new_table: str | None = None
@@ -44,7 +54,6 @@ class Publication:
     def run(self) -> Landed:
         catalog, load = self._catalog, self._plan.load
         if not find_load(catalog.history(), load.load_id):
-            check_limits(catalog.name, self._plan.table_columns)
             if (rows := sum(share.rows for share in self._shares)) != load.rows_loaded:
                 raise count_error(catalog.name, load.rows_loaded, rows)
             if load.action == "merge" and self._shares:
@@ -67,23 +76,19 @@ class Publication:
             return self._each_alone(unfinished)
         if landed := find_load(history, plan.load.load_id):
             return landed
-        load = admit(plan.load, history, plan.seen)
+        load = self._admit(plan, history, described(catalog, layout))
         if layout is None:
-            return self._create(replace(load, fresh=True))
-        replacing = load.action == "replace"
-        self._check_present_rows(load)
+            return self._create(load)
         changes = alterations(
             catalog.name,
             catalog.target,
             layout,
             plan.table_columns,
             widest(self._shares),
-            replacing=replacing,
+            replacing=load.action == "replace",
         )
         if changes.before:
             return self._each_alone(changes.before)
-        remade = bool(history) and history[-1].loaded_at < layout.created and catalog.is_empty()
-        load = replace(load, fresh=replacing or remade)
         self._change_rows(load, layout, changes)
         catalog.record(load)
         if changes.last:
@@ -98,8 +103,6 @@ class Publication:
 
     def _create(self, load: Load) -> Load | None:
         catalog, plan, options = self._catalog, self._plan, self._options
-        if options.if_missing == "fail":
-            raise LoadError(f"{catalog.name} was dropped meanwhile, and --if-missing is fail.")
         if self._new_table is None:
             wanted = options.primary_index or options.key
             option = "--primary-index" if options.primary_index else "--key"
@@ -113,17 +116,6 @@ class Publication:
         self._session.run(f"RENAME TABLE {self._new_table} TO {catalog.target}")
         return load
 
-    def _check_present_rows(self, load: Load) -> None:
-        catalog = self._catalog
-        if load.action == "fail" and not catalog.is_empty():
-            raise not_empty_error(catalog.name)
-        empties = load.action == "replace" and not load.rows_loaded
-        if empties and not self._options.allow_empty and not catalog.is_empty():
-            raise LoadError(
-                f"The input has no rows, so this replace would empty {catalog.name}. If that is "
-                "meant, pass --allow-empty."
-            )
-
     def _change_rows(self, load: Load, layout: Layout, changes: Alterations) -> None:
         plan, target = self._plan, self._catalog.target
         if load.action == "merge" and self._shares:
@@ -133,9 +125,9 @@ class Publication:
             return
         if load.action == "replace":
             self._session.run(f"DELETE FROM {target}")
-        for start in range(0, len(plan.replaced_files), _FILES_IN_A_REQUEST):
-            files = plan.replaced_files[start : start + _FILES_IN_A_REQUEST]
-            chosen = f"{quoted(SOURCE_FILE)} IN ({marks(len(files))})"
+        for start in range(0, len(plan.removal.values), _FILES_IN_A_REQUEST):
+            files = plan.removal.values[start : start + _FILES_IN_A_REQUEST]
+            chosen = f"{quoted(plan.removal.column)} IN ({marks(len(files))})"
             self._session.run(f"DELETE FROM {target} WHERE {chosen}", *files)
         self._insert(target, changes.stand_bys)
 

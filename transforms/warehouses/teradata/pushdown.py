@@ -4,12 +4,12 @@ CSV and JSON are read as text and cast afterwards. A value that does not fit the
 where a typed foreign table would skip its record.
 """
 
+from beamload.transforms.warehouses.rules import Table, among
 import json
 from collections.abc import Sequence
 from dataclasses import replace
 
 from beamload.transforms.formats.base import Context
-from beamload.transforms.loading.planning import check_table, table_columns
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError, UsageError, plural
@@ -19,7 +19,7 @@ from beamload.transforms.schema.evolution import changes
 from beamload.transforms.schema.files import load_schema
 from beamload.transforms.schema.forms import ORDERS
 from beamload.transforms.schema.names import source_name
-from beamload.transforms.warehouses.base import Plan, Table, Warehouse
+from beamload.transforms.warehouses.base import Plan, Warehouse
 from beamload.transforms.warehouses.ledger import Load
 from beamload.transforms.warehouses.teradata import sampling
 from beamload.transforms.warehouses.teradata.bulk import (
@@ -65,7 +65,6 @@ class Pushdown:
     def read(
         self, catalog: Catalog, existing: Table | None, run: str, seen: int | None
     ) -> tuple[Plan, Share]:
-        check_table(self._warehouse, existing)
         old, replacing = existing.columns if existing else (), self._load.action == "replace"
         context = Context(self._reading, load_schema(self._reading.schema_, self._reading), old)
         shape = sampling.shape_of(self._files, context)
@@ -73,7 +72,7 @@ class Pushdown:
         profiles = sampling.profiles_of(self._files[0], shape, context)
         rules = binder.bind(profiles, context.declared, old)
         incoming = tuple(rule.column for rule in rules)
-        columns = _among(table_columns(self._warehouse, existing, incoming), incoming)
+        columns = among(self._warehouse.columns_after(existing, incoming), incoming)
         places = prefixes(self._files, self._reading)
         share = self._copy(catalog, run, places, shape, rules, columns)
         # Otherwise a file that came meanwhile would be in the table, and not in the ledger.
@@ -83,9 +82,9 @@ class Pushdown:
                 "changed. Run the load again."
             )
         sized = tuple(replace(c, longest=share.widths.get(c.name, 0)) for c in incoming)
-        wanted = table_columns(self._warehouse, existing, sized)
+        wanted = self._warehouse.columns_after(existing, sized)
         load = replace(self._load, rows_loaded=share.rows)
-        plan = Plan(load, existing, wanted, _among(wanted, sized), run, "", seen)
+        plan = Plan(load, existing, wanted, among(wanted, sized), run, "", seen)
         notes = *binder.notes, *(changes(old, wanted) if old else ()), *share.notes
         return plan, replace(share, notes=notes)
 
@@ -159,10 +158,6 @@ class Pushdown:
         listed = f" ({', '.join(columns)})" * bool(columns)
         clauses = " ".join(f"{word} ({literal(text)})" for word, text in using.items())
         return f"CREATE FOREIGN TABLE {name}{listed} USING ({clauses})"
-
-
-def _among(table: Schema, incoming: Schema) -> Schema:
-    return tuple(filter(None, (find(table, column.name) for column in incoming)))
 
 
 def _value(shape: sampling.Shape, rule: Rule, column: Column) -> str:

@@ -1,5 +1,9 @@
 """The `Warehouse` interface over Teradata's sessions."""
 
+from beamload.transforms.warehouses.rules import Table
+from beamload.transforms.records.errors import UnavailableError
+from beamload.transforms.warehouses.teradata.publishing import described
+from beamload.transforms.warehouses.teradata.merging import comparable
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +16,7 @@ from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError, UsageError, excerpt
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.names import name_key
-from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Table, Warehouse
+from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
 from beamload.transforms.warehouses.teradata import refusals, types
 from beamload.transforms.warehouses.teradata.address import check_name, driver_parameters
@@ -68,7 +72,7 @@ class Teradata(Warehouse):
         self._retried(check)
 
     def describe(self) -> Table | None:
-        return self._retried(_describe)
+        return self._retried(lambda catalog: described(catalog, catalog.layout()))
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         return self._retried(lambda catalog: catalog.history(files))
@@ -81,6 +85,14 @@ class Teradata(Warehouse):
         # Any other change would rewrite the rows, which ALTER TABLE refuses.
         return types.grown(column, wider.longest) if column.type == wider.type else None
 
+    def check_plan(self, plan: Plan) -> None:
+        check_limits(self.name, plan.table_columns)
+        options = self.options
+        comparable(plan.columns, options.key, "--key")
+        comparable(plan.columns, [options.order_by] if options.order_by else [], "--order-by")
+        if plan.existing is None:
+            comparable(plan.table_columns, options.primary_index, "--primary-index")
+
     def is_picky(self, column: Column) -> bool:
         return refusals.is_picky(column)
 
@@ -90,7 +102,6 @@ class Teradata(Warehouse):
     def prepare(self, plan: Plan, files: Sequence[StagedFile]) -> Share | None:
         if not any(file.rows for file in files):
             return None
-        check_limits(self.name, plan.table_columns)
         transfer, notes = Transfer(plan, files, self.options), []
         if self.options.load_slots and transfer.suits_fastload:
             try:
@@ -107,11 +118,11 @@ class Teradata(Warehouse):
         shares, load_id = [share for share in prepared if share], plan.load.load_id
         try:
             return self._retried(
-                lambda at: Publication(at, plan, shares, self.options).run(), load_id
+                lambda at: Publication(at, plan, shares, self.options, self.admit).run(), load_id
             )
         except DriverError as error:
             if error.is_passing:
-                raise LoadError(
+                raise UnavailableError(
                     f"{error} The load is either wholly in the table or not at all; "
                     "`beamload history` tells which, and running it again is safe."
                 ) from None
@@ -133,8 +144,9 @@ class Teradata(Warehouse):
         pushdown, run = Pushdown(self, self.options, load, reading), uuid.uuid4().hex
         try:
             plan, share = self._retried(
-                lambda at: pushdown.read(at, _describe(at), run, seen), load.load_id
+                lambda at: pushdown.read(at, described(at, at.layout()), run, seen), load.load_id
             )
+            self.check_plan(plan)
             return self.publish(plan, (), [share])
         finally:
             # What stays behind goes with a later run's sweep.
@@ -157,14 +169,6 @@ class Teradata(Warehouse):
             return work(Catalog(session, self._database, self._table, self.options.work_database))
 
         return self._logon.retried(in_place, load_id, also)
-
-
-def _describe(catalog: Catalog) -> Table | None:
-    if (layout := catalog.layout()) is None:
-        return None
-    # Teradata's tables are often rebuilt by copying, and then their rows are older than they are.
-    empty = catalog.is_empty()
-    return Table(visible(layout), empty, layout.created if empty else None)
 
 
 def _other_ledger(catalog: Catalog) -> str:

@@ -1,5 +1,6 @@
 """Users' batches and rows as batches of ours: legal names, and only types that a table has."""
 
+from beamload.transforms.records.errors import UsageError
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -162,3 +163,14 @@ def _is_still(column: Column, profile: Profile) -> bool:
 def _loosened(column: Column) -> Column:
     mode = "NULLABLE" if column.mode == "REQUIRED" else column.mode
     return replace(column, mode=mode, max_length=None, fields=tuple(map(_loosened, column.fields)))
+
+
+def as_batches(given: Any) -> list[pa.RecordBatch]:
+    if isinstance(given, pa.Table):
+        return given.to_batches() or [pa.RecordBatch.from_pylist([], given.schema)]
+    if not isinstance(given, pa.RecordBatch):
+        raise UsageError(
+            f"This transform takes pyarrow.RecordBatch elements, and got a {type(given).__name__}. "
+            "For rows, put FromRows before it."
+        )
+    return [given]

@@ -1,0 +1,107 @@
+"""How rejects find their writer, or fail the pipeline if they have none."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.pvalue import PCollection
+
+from beamload.transforms.graph.steps import Gather, each, start
+from beamload.transforms.loading.rejects import save_to_file
+from beamload.transforms.options.access import Access
+from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.tally import Tally
+from beamload.transforms.staging.run import Run
+
+_MARK = "_beamload_origin"
+
+
+@dataclass
+class Origin:
+    """A reader or a map: its own terms, its rejects and its counts."""
+
+    max_bad_records: int
+    address: str | None
+    """Where its rejects go, if it or the steps above it name a place."""
+    limits: list[float] = field(init=False)
+    """Its own and those of the writers below it. Past the highest, it need not go on."""
+    rejects: PCollection = None
+    counts: PCollection = None
+    guard: Any = None
+
+    def __post_init__(self) -> None:
+        self.limits = [self.max_bad_records]
+
+    def answered_by(self, limit: float) -> None:
+        """A writer judges the rejects by its own limit, and cleans up before it fails."""
+        self.limits.append(limit)
+        if self.guard:
+            self.guard.parent.parts.remove(self.guard)
+            self.guard = None
+
+
+def mark(batches: PCollection, origin: Origin) -> PCollection:
+    batches.element_type = pa.RecordBatch
+    setattr(batches, _MARK, origin)
+    return batches
+
+
+def mark_settled(reports: PCollection) -> PCollection:
+    """A writer has answered for everything upstream."""
+    setattr(reports, _MARK, None)
+    return reports
+
+
+def is_ours(batches: PCollection) -> bool:
+    """Whether they come straight from a step of ours, and so need no second look."""
+    return getattr(batches, _MARK, None) is not None
+
+
+def origins_above(collection: PCollection) -> list[Origin]:
+    """Every step of ours that the rows depend on, through any transforms and side inputs."""
+    origins, waiting, seen = [], [collection], set()
+    while waiting:
+        current = waiting.pop()
+        if id(current) in seen or not (producer := getattr(current, "producer", None)):
+            continue
+        seen.add(id(current))
+        origin = getattr(current, _MARK, False)
+        if isinstance(origin, Origin):
+            origins.append(origin)
+        if origin is not None:
+            waiting += [*producer.inputs, *(side.pvalue for side in producer.side_inputs)]
+    return origins
+
+
+def common_address(origins: Iterable[Origin]) -> str | None:
+    addresses = {origin.address for origin in origins}
+    return addresses.pop() if len(addresses) == 1 else None
+
+
+def guard(origin: Origin, access: Access) -> None:
+    """Holds a step to its own terms, unless a writer comes to answer for it."""
+    judged = (origin.rejects, origin.counts) | "Guard" >> _Guard(origin, access)
+    origin.guard = judged.producer.parent
+
+
+class _Guard(beam.PTransform):
+    def __init__(self, origin: Origin, access: Access) -> None:
+        super().__init__()
+        self._terms = origin.max_bad_records, origin.address, access
+
+    def expand(self, facts: tuple[PCollection, ...]) -> PCollection:
+        run = start(facts[0].pipeline)
+        return facts | Gather() | "Judge" >> each(_judge, run, *self._terms)
+
+
+def _judge(facts: Iterable[Any], run: Run, limit: int, address: str | None, access: Access) -> None:
+    tally = Tally()
+    for fact in facts:
+        if isinstance(fact, Tally):
+            tally.absorb(fact)
+    tally.check(limit)
+    if tally.counts.rejected and address:
+        rejects = sorted((f for f in facts if isinstance(f, Reject)), key=lambda r: r.order)
+        save_to_file(lambda: (r.as_row(run.load_id) for r in rejects), address, run.load_id, access)

@@ -1,0 +1,144 @@
+"""What `beamload check` finds: the steps of a load up to its plan, and nothing published."""
+
+from beamload.transforms.loading.request import Sources, normalized, picked, read_options
+from beamload.transforms.options.base import flag
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.loading.planning import Fitted
+from beamload.transforms.records.rejects import Reject
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from beamload.transforms.loading.planning import Draft, approve
+from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.sequence import Stream, fit_all, read_all, shaped, staged
+from beamload.transforms.loading.surveying import Survey, survey
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.reading.resolving import Resolution
+from beamload.transforms.reading.splits import Listing, list_files
+from beamload.transforms.records.origins import Order, order_of, origins_of
+from beamload.transforms.records.tally import Tally
+from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.evolution import changes
+from beamload.transforms.staging.run import Run
+from beamload.transforms.values.casting import python_values
+from beamload.transforms.values.json_text import to_text
+
+_FIRST_ROWS = 5
+
+
+@dataclass
+class Glance:
+    nulls: Counter[str] = field(default_factory=Counter)
+    rows: list[tuple[tuple[Order, str, int], list[str | None]]] = field(default_factory=list)
+    """The first few, each with its place in the input."""
+
+    @classmethod
+    def at(cls, batch: pa.RecordBatch) -> "Glance":
+        nulls = Counter({name: batch[name].null_count for name in batch.column_names})
+        found, origins = cls(nulls), origins_of(batch)
+        first = zip(*map(python_values, batch.slice(0, _FIRST_ROWS).columns), strict=True)
+        for row, values in enumerate(first):
+            texts = [None if value is None else to_text(value) for value in values]
+            found.rows.append(((order_of(batch), *origins.at(row)), texts))
+        return found
+
+    def absorb(self, other: "Glance") -> None:
+        self.nulls.update(other.nulls)
+        self.rows = sorted(self.rows + other.rows, key=lambda row: row[0])[:_FIRST_ROWS]
+
+
+@dataclass(frozen=True)
+class Check:
+    sources: tuple[str, ...]
+    options: ReadOptions
+    request: Request | None
+    """Of the load, if the check knows its table."""
+
+    @classmethod
+    def of(cls, sources: Sources, to: str | None, table: str | None, **values: Any) -> "Check":
+        if to:
+            request = Request.of(sources, to, table, **values)
+            return cls(request.sources, request.reading, request)
+        if stray := sorted({*values, *["table"] * bool(table)} - {*ReadOptions.names(), "staging"}):
+            raise UsageError(f"{flag(stray[0])} needs --to.")
+        return cls(normalized(sources), read_options(**picked(ReadOptions, values)), None)
+
+    def listing(self, run: Run) -> Listing:
+        """If a load would find nothing new, the files are still read, to be shown."""
+        if self.request is None:
+            return list_files(self.sources, self.options)
+        chosen = survey(self.request, run)
+        if chosen.files or chosen.tally.failures:
+            return chosen
+        files = list_files(self.sources, self.options).files
+        return Listing(chosen.context, files, chosen.tally)
+
+    def here(self, run: Run) -> dict[str, Any]:
+        writer = self.request and self.request.writer(rehearses=True)
+
+        def look_and_stage(stream: Stream) -> Stream:
+            stream = shaped(stream, lambda batch: [Glance.at(batch), batch])
+            return staged(stream, writer, run) if writer else _facts(stream)
+
+        facts = read_all(self.listing(run), math.inf, look_and_stage)
+        return self.summary([*facts, *(fit_all(facts, writer, run) if writer else ())])
+
+    def summary(self, facts: Iterable[Any]) -> dict[str, Any]:
+        """As JSON. `error` is what a load with these options would fail with."""
+        glance, tally, fitted = Glance(), Tally(), []
+        for fact in facts:
+            if isinstance(fact, Glance):
+                glance.absorb(fact)
+            elif isinstance(fact, Tally):
+                tally.absorb(fact)
+            elif isinstance(fact, Resolution):
+                resolution = fact
+            elif isinstance(fact, Fitted | Draft):
+                fitted.append(fact)
+        columns, differences = resolution.columns, []
+        if self.request and isinstance(resolution.listing, Survey):
+            draft = approve(fitted, self.request.writer(rehearses=True))
+            tally, differences = draft.tally, _differences(draft, columns)
+        elif self.request:
+            tally.failures, differences = [], ["A load would find nothing new."]
+        else:
+            with tally.catching():
+                tally.check(self.options.max_bad_records)
+        return {
+            "table": self.request and self.request.warehouse.name,
+            "status": "failed" if tally.failures else "ok",
+            "files": tally.counts.files,
+            "formats": resolution.formats,
+            "rows_read": tally.counts.rows_read,
+            "rows_rejected": tally.counts.rejected,
+            "schema": [column.as_json() for column in columns],
+            "forced_by": resolution.whys,
+            "nulls": {column.name: glance.nulls[column.name] for column in columns},
+            "first_rows": [texts for _, texts in glance.rows],
+            "rejects": [str(reject) for reject in tally.examples],
+            "differences": differences,
+            "notes": tally.note_lines(),
+            "error": tally.failure and str(tally.failure),
+        }
+
+
+def _facts(stream: Stream) -> Iterator[Any]:
+    return (item for item in stream if not isinstance(item, pa.RecordBatch | Reject))
+
+
+def _differences(draft: Draft, incoming: Schema) -> list[str]:
+    if (plan := draft.plan) is None:
+        return []
+    if plan.existing is None:
+        created = "The table does not exist, and would be created."
+        return [created, *changes(incoming, plan.table_columns)]
+    absent = [column.name for column in plan.table_columns if not find(incoming, column.name)]
+    return changes(plan.existing.columns, plan.table_columns) + [
+        f"The input lacks the column {name}." for name in absent
+    ]

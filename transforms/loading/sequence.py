@@ -1,0 +1,87 @@
+"""The steps of a load in order, in this process. The graph strings the same steps together."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from beamload.transforms.loading.planning import Draft, Fitted, fit, plan
+from beamload.transforms.loading.publishing import publish, settle
+from beamload.transforms.loading.pushdown import push_down
+from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.surveying import survey
+from beamload.transforms.mapping.mapper import Mapper, Mapping
+from beamload.transforms.reading.decoding import read
+from beamload.transforms.reading.resolving import resolve
+from beamload.transforms.reading.scanning import scan
+from beamload.transforms.reading.splits import Listing, pieces
+from beamload.transforms.records import progress
+from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.report import LoadReport
+from beamload.transforms.staging.intake import Intake, Writer
+from beamload.transforms.staging.run import Run
+
+Work = TypeVar("Work")
+Result = TypeVar("Result")
+Stream = Iterator[Any]
+"""One split's batches and rejects, among the facts that later steps add up."""
+
+
+def load(request: Request, run: Run, mappings: Sequence[Mapping] = ()) -> LoadReport:
+    """Gives the report, which may be of a failure."""
+    if request.ledger.pushdown:
+        return push_down(request, run)
+    writer = request.writer()
+
+    def shape_and_stage(stream: Stream) -> Stream:
+        for mapping in mappings:
+            stream = shaped(stream, Mapper(mapping, writer.most_rejects))
+        return staged(stream, writer, run)
+
+    chosen = survey(request, run, transformed=bool(mappings))
+    facts = read_all(chosen, writer.most_rejects, shape_and_stage)
+    return settle(publish(fit_all(facts, writer, run), writer), writer)
+
+
+def read_all(listing: Listing, most_rejects: float, then: Callable[[Stream], Stream]) -> list[Any]:
+    splits = resolve(_each(scan, pieces(listing)))
+    return list(chain(*_each(lambda split: list(then(read(split, most_rejects))), splits)))
+
+
+def shaped(stream: Stream, step: Callable[[pa.RecordBatch], Iterable[Any]]) -> Stream:
+    for item in stream:
+        yield from step(item) if isinstance(item, pa.RecordBatch) else [item]
+
+
+def staged(stream: Stream, writer: Writer, run: Run) -> Stream:
+    intake = Intake(writer, run)
+    for item in stream:
+        if isinstance(item, pa.RecordBatch):
+            intake.add(item)
+        elif isinstance(item, Reject):
+            intake.keep([item])
+        else:
+            yield item
+    yield intake.finish()
+
+
+def fit_all(facts: Iterable[Any], writer: Writer, run: Run) -> list[Fitted | Draft]:
+    return _each(lambda work: fit(work, writer), plan(facts, writer, run))
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _each(step: Callable[[Work], Result], works: Iterable[Work]) -> list[Result]:
+    """On every core. An interruption stops the threads too, before anything is cleaned up."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(cores(), initializer=progress.stop_on, initargs=(stop,)) as pool:
+        try:
+            return list(pool.map(step, works))
+        finally:
+            stop.set()

@@ -1,0 +1,66 @@
+"""A step between a reader and a writer, which accounts for every row that it takes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from beamload.transforms.options.writing import MapOptions
+from beamload.transforms.records.origins import Origins, order_of, origins_of, with_origins
+from beamload.transforms.records.rejects import Reject
+from beamload.transforms.records.tally import Tally
+from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.files import load_schema
+from beamload.transforms.values.batches import Settled, as_batches
+
+Work = Callable[[Any, Origins, Schema, bool], Iterator[Settled]]
+"""Takes rows, their origins, the declared result, and whether to cut nanoseconds."""
+
+
+@dataclass(frozen=True)
+class Mapping:
+    name: str
+    work: Work
+    options: MapOptions
+    unpack: Callable[[Any], Sequence[Any]] = as_batches
+    """From an element to the rows, or the batches, that `work` takes."""
+
+    @cached_property
+    def declared(self) -> Schema:
+        return load_schema(self.options.schema_, self.options)
+
+
+class Mapper:
+    """Applies a mapping to one worker's run of rows."""
+
+    def __init__(self, mapping: Mapping, most_rejects: float, *, trusted: bool = True) -> None:
+        """`trusted` rows are batches straight from a step of ours, with true origins."""
+        self._mapping, self._most_rejects, self._trusted = mapping, most_rejects, trusted
+        self._rejected = 0
+
+    def __call__(self, given: Any) -> Iterator[pa.RecordBatch | Reject | Tally]:
+        tally = Tally()
+        with tally.catching():
+            for rows in self._mapping.unpack(given):
+                if self._rejected > self._most_rejects:
+                    tally.counts.abandoned += 1
+                else:
+                    yield from self._mapped(rows, tally)
+        yield tally
+
+    def _mapped(self, rows: Any, tally: Tally) -> Iterator[pa.RecordBatch | Reject]:
+        mapping, counts = self._mapping, tally.counts
+        origins = origins_of(rows) if self._trusted else Origins.unknown(len(rows))
+        order = order_of(rows) if isinstance(rows, pa.RecordBatch) else ("", 0)
+        counts.transform_received += len(rows)
+        truncate = mapping.options.truncate_nanoseconds
+        for batch, where, rejects in mapping.work(rows, origins, mapping.declared, truncate):
+            tally.show(rejects)
+            counts.transform_rejected += len(rejects)
+            counts.transform_emitted += len(batch)
+            self._rejected += len(rejects)
+            yield from rejects if self._rejected <= self._most_rejects else ()
+            if batch.num_columns:
+                yield with_origins(batch, where, order)
