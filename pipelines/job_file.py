@@ -132,7 +132,7 @@ class _JobFile:
         is_path = (
             name in ("source", "to", "rejects", "staging", "transform")
             or (name in ("schema", "transform_schema") and is_schema_file(text))
-            or (name == "after_sql" and text.lower().endswith(".sql"))
+            or (name == "after_sql" and stores.names_sql_file(text))
         )
         if not is_path or not text or re.match(r"\w+://|[/~]", text):
             return text
@@ -154,13 +154,18 @@ class _JobFile:
             if name not in self.variables:
                 fix = f"Give it one under `variables`, or pass --var {name}=VALUE"
                 raise self._mistake(node, f"the variable {excerpt(name)} has no value. {fix}")
-            if in_sql and not _SAFE_IN_SQL.fullmatch(self.variables[name]):
-                allowed = "so it may have only letters, digits and _ . : + -"
-                raise self._mistake(node, f"the variable {name} goes into SQL, {allowed}")
+            if not _SAFE_IN_SQL.fullmatch(self.variables[name]):
+                unsafe.append(name)
             return self.variables[name]
 
-        in_sql = option == "after_sql" and not node.value.lower().endswith(".sql")
-        return _VARIABLE.sub(filled, node.value)
+        unsafe: list[str] = []
+        text = _VARIABLE.sub(filled, node.value)
+        # Both before and after, since a value could turn a file's name into SQL, or the reverse.
+        is_file = stores.names_sql_file(node.value) and stores.names_sql_file(text)
+        if unsafe and option == "after_sql" and not is_file:
+            allowed = "so it may have only letters, digits and _ . : + -"
+            raise self._mistake(node, f"the variable {unsafe[0]} goes into SQL, {allowed}")
+        return text
 
     def _entries(self, node: yaml.Node | None, known: Collection[str] | None) -> Entries:
         if node is None or node.tag.endswith(":null"):

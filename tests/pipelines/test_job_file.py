@@ -95,6 +95,25 @@ def test_a_variable_cannot_become_sql(job, day):
         read_job(str(job), [f"day={day}"], Access())
 
 
+def with_sql(job, text, value):
+    load = {"source": "a.csv", "to": "w.duckdb", "after_sql": text}
+    write(job, json.dumps({"variables": {"v": None}, "loads": [load]}))
+    return read_job(str(job), [f"v={value}"], Access())[0].options.after_sql
+
+
+def test_only_the_name_of_a_sql_file_starts_at_the_jobs_folder(job):
+    assert with_sql(job, "${v}/rollup.sql", "my reports") == (
+        f"{job.parent}/my reports/rollup.sql",
+    )
+    assert with_sql(job, "from ${v} -- rollup.sql", "t") == ("from t -- rollup.sql",)
+
+
+@pytest.mark.parametrize("text", ["${v} -- from rollup.sql", "${v}.sql", "select ${v} # a.sql"])
+def test_a_variable_cannot_become_sql_that_ends_like_a_files_name(job, text):
+    with pytest.raises(UsageError, match="the variable v goes into SQL"):
+        with_sql(job, text, "DROP TABLE people; --")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_job_saved_on_windows(job, encoding):
     job.write_bytes(job.read_text().replace("\n", "\r\n").encode(encoding))

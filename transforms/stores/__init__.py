@@ -11,14 +11,17 @@ from typing import Any, BinaryIO
 
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import LoadError, UsageError
-from beamload.transforms.stores.base import RangedReader, Store, StoredFile
+from beamload.transforms.stores.base import Changed, RangedReader, Store, StoredFile
 from beamload.transforms.stores.local import LocalStore
+from beamload.transforms.stores.sql_files import names_sql_file
 
 __all__ = [
+    "Changed",
     "Store",
     "StoredFile",
     "is_local",
     "local_copy",
+    "names_sql_file",
     "normalize",
     "open_file",
     "read_bytes",

@@ -24,6 +24,13 @@ class StoredFile(NamedTuple):
     """`algorithm:digest`, where the store knows it without reading the file."""
 
 
+class Changed(LoadError):
+    """`Store.create_if` wrote nothing, since the file is no longer as it was seen."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} was written by something else meanwhile. Try again."
+
+
 class Store(ABC):
     """Files by normalized URI. Safe to share between threads.
 
@@ -53,6 +60,15 @@ class Store(ABC):
     @abstractmethod
     def create(self, uri: str) -> AbstractContextManager[BinaryIO]:
         """A stream to a file that appears, whole, when the block ends without an error."""
+
+    @abstractmethod
+    def create_if(self, uri: str, seen: StoredFile | None) -> AbstractContextManager[BinaryIO]:
+        """Like `create`, but only while the name has the version `seen`, or no file if None.
+
+        Else the end of the block raises `Changed`. It may also do so after a write that landed,
+        if the reply was lost and the write retried: look for your own data before you write again.
+        Beam's file systems only look and then write, so there two writers may both succeed.
+        """
 
     @abstractmethod
     def move(self, source: str, target: str) -> None:

@@ -10,7 +10,7 @@ from apache_beam.io.filesystem import CompressionTypes, FileSystem
 from apache_beam.io.filesystems import FileSystems
 
 from beamload.transforms.records.errors import LoadError, UsageError
-from beamload.transforms.stores.base import StoredFile, replaced_error
+from beamload.transforms.stores.base import Changed, StoredFile, replaced_error
 from beamload.transforms.stores.remote import RemoteStore
 
 _AS_STORED = {"compression_type": CompressionTypes.UNCOMPRESSED}
@@ -56,6 +56,12 @@ class BeamStore(RemoteStore):
             FileSystems.create(uri, **_AS_STORED) as target,
         ):
             shutil.copyfileobj(source, target)
+
+    def _upload_if(self, path: Path, uri: str, seen: StoredFile | None) -> None:
+        now = self.stat(uri)
+        if (now and now.version) != (seen and seen.version):
+            raise Changed(uri)
+        self._upload(path, uri)
 
     def _delete(self, uri: str) -> None:
         with _explained("delete", uri):

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from google.api_core.exceptions import Forbidden, NotFound
+from google.api_core.exceptions import Forbidden, NotFound, PreconditionFailed
 from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption
 
@@ -16,7 +16,7 @@ from beamload.transforms.cloud.google_auth import emulator_options, google_sessi
 from beamload.transforms.cloud.google_calls import explained, retried
 from beamload.transforms.cloud.retries import TIMEOUT, Result
 from beamload.transforms.records.errors import LoadError, UsageError
-from beamload.transforms.stores.base import StoredFile, replaced_error
+from beamload.transforms.stores.base import Changed, StoredFile, replaced_error
 from beamload.transforms.stores.remote import RemoteStore
 
 _EMULATOR = "STORAGE_EMULATOR_HOST"
@@ -110,16 +110,23 @@ class GcsStore(RemoteStore):
 
         return _call("use", uri, fetch)
 
-    def _upload(self, path: Path, uri: str) -> None:
+    def _upload(self, path: Path, uri: str, generation: int | None = None) -> None:
         def upload() -> None:
             blob = self._blob(uri)
             blob.chunk_size = _UPLOAD_CHUNK
             try:
-                blob.upload_from_filename(str(path), **_ONE_TRY)
+                blob.upload_from_filename(str(path), if_generation_match=generation, **_ONE_TRY)
+            except PreconditionFailed:
+                if generation is None:  # An organization's policy answers so, too.
+                    raise
+                raise Changed(uri) from None
             except DataCorruption as error:
                 raise ConnectionError("The upload was damaged on its way") from error
 
         _call("write", uri, upload)
+
+    def _upload_if(self, path: Path, uri: str, seen: StoredFile | None) -> None:
+        self._upload(path, uri, int(seen.version) if seen else 0)
 
     def _delete(self, uri: str) -> None:
         def delete() -> None:

@@ -2,14 +2,21 @@
 
 import os
 import stat
+import sys
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from filelock import FileLock
+
 from beamload.transforms.records.errors import LoadError
-from beamload.transforms.stores.base import Store, StoredFile, replaced_error
+from beamload.transforms.stores.base import Changed, Store, StoredFile, replaced_error
+
+if sys.platform != "win32":
+    import fcntl
 
 
 class LocalStore(Store):
@@ -60,16 +67,23 @@ class LocalStore(Store):
 
     @contextmanager
     def create(self, uri: str) -> Iterator[BinaryIO]:
-        path = Path(uri)
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-        with _explained("write", uri):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("wb") as stream:
-                    yield stream
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+        with _partial(uri) as partial:
+            with partial.open("wb") as stream:
+                yield stream
+            partial.replace(uri)
+
+    @contextmanager
+    def create_if(self, uri: str, seen: StoredFile | None) -> Iterator[BinaryIO]:
+        with _partial(uri) as partial:
+            with partial.open("wb") as stream:
+                yield stream
+            with _locked(partial.parent):
+                now = self.stat(uri)
+                if (now and now.version) != (seen and seen.version):
+                    raise Changed(uri)
+                if now:
+                    _date_after(partial, Path(uri).stat().st_mtime_ns)
+                partial.replace(uri)
 
     def move(self, source: str, target: str) -> None:
         with _explained("write", target):
@@ -80,6 +94,41 @@ class LocalStore(Store):
         for uri in uris:
             with _explained("delete", uri):
                 Path(uri).unlink(missing_ok=True)
+
+
+@contextmanager
+def _partial(uri: str) -> Iterator[Path]:
+    """A hidden name beside the file, to write under."""
+    path = Path(uri).with_name(f".{uuid.uuid4().hex}.partial")
+    with _explained("write", uri):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The lock is on the folder itself, so it leaves no file behind, even after a crash."""
+    if sys.platform == "win32":
+        name = uuid.uuid5(uuid.NAMESPACE_URL, str(folder.resolve()))
+        with FileLock(Path(tempfile.gettempdir(), f"beamload-{name}.lock")):
+            yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _date_after(path: Path, earlier_ns: int) -> None:
+    """Two writes in one tick of the clock would share a version. Some disks tick every 2 s."""
+    for step_ns in (1000, 2 * 10**9):
+        if path.stat().st_mtime_ns <= earlier_ns:
+            os.utime(path, ns=(earlier_ns + step_ns,) * 2)
 
 
 def _version(status: os.stat_result) -> str:

@@ -26,15 +26,15 @@ def match(source: str, access: Access) -> Iterator[StoredFile]:
     if literal:
         folder = source.rstrip("/") + "/"
         for file in store.list(folder):
-            if _matches(["**"], file.uri[len(folder) :].split("/")):
+            if _matches(["**", "*"], file.uri[len(folder) :].split("/")):
                 found = True
                 yield file
     if not found and (wildcard := _WILDCARD.search(source)):
         prefix = source[: wildcard.start()]
         base = prefix.rfind("/") + 1
         pattern = (source[base:] + "**" * source.endswith("/")).split("/")
-        # `**.csv` is how some tools spell `**/*.csv`.
-        if pattern[-1].startswith("**") and pattern[-1] != "**":
+        # `**` stands for folders, so a last `**` is `**/*`, and `**.csv` is `**/*.csv`.
+        if pattern[-1].startswith("**"):
             pattern[-1:] = ["**", pattern[-1][1:]]
         for file in store.list(prefix):
             if _matches(pattern, file.uri[base:].split("/")):
@@ -43,7 +43,7 @@ def match(source: str, access: Access) -> Iterator[StoredFile]:
 
 def _matches(pattern: list[str], names: list[str]) -> bool:
     if not pattern or not names:
-        return not names and pattern in ([], ["**"])
+        return not pattern and not names
     wanted, name = pattern[0], names[0]
     visible = bool(name) and (name[0] not in "._" or name[0] == wanted[:1])
     if wanted == "**":

@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib import import_module
 
 import pyarrow as pa
@@ -96,6 +97,50 @@ def test_a_failed_write_leaves_the_old_file(place):
     assert list(place.store.list(place.root)) == [file]
 
 
+def write_if(store, uri, seen, data):
+    with store.create_if(uri, seen) as stream:
+        stream.write(data)
+    return store.stat(uri)
+
+
+def test_a_conditional_write_lands_only_on_what_was_seen(place):
+    store, uri = place.store, place.root + "d/a"
+    first = write_if(store, uri, None, b"1")
+    second = write_if(store, uri, first, b"2")
+    for stale in (None, first):
+        with pytest.raises(stores.Changed, match="d/a was written by something else"):
+            write_if(store, uri, stale, b"3")
+    assert list(store.list(place.root)) == [second]
+    assert stores.read_bytes(uri, place.access) == b"2"
+    store.delete([uri])
+    with pytest.raises(stores.Changed):
+        write_if(store, uri, second, b"4")
+    assert list(store.list(place.root)) == []
+
+
+def test_the_condition_holds_at_the_end_of_the_write(place):
+    with pytest.raises(stores.Changed), place.store.create_if(place.root + "a", None) as stream:
+        stream.write(b"late")
+        place.put("a", b"early")
+    assert stores.read_bytes(place.root + "a", place.access) == b"early"
+
+
+def test_writers_at_once_on_disk_lose_no_update(tmp_path):
+    uri = f"{tmp_path}/count"
+    store = stores.store_for(uri, Access())
+
+    def count(_):
+        while True:
+            with suppress(LoadError):
+                seen = store.stat(uri)
+                number = int(store.read(seen, 0, 4)) if seen else 0
+                return write_if(store, uri, seen, b"%04d" % (number + 1))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(count, range(200)))
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"count": "0200"}
+
+
 def test_stat_knows_only_files(place):
     place.put("d/a")
     assert [place.store.stat(place.root + name) for name in ("", "d", "d/", "d/b")] == [None] * 4
@@ -136,6 +181,15 @@ def test_matching(place):
         "d/**/*.csv": ["d/e.csv", "d/f/g.csv"],
         "d/**.csv": ["d/e.csv", "d/f/g.csv"],
         "d*/*.csv": ["d/e.csv", "d2/h.csv"],
+        "*/": ["d/e.csv", "d/f/g.csv", "d2/h.csv"],
+        "*/**": ["d/e.csv", "d/f/g.csv", "d2/h.csv"],
+        "*/**/": ["d/e.csv", "d/f/g.csv", "d2/h.csv"],
+        "*/*/": ["d/f/g.csv"],
+        "d/*/": ["d/f/g.csv"],
+        "d/**": ["d/e.csv", "d/f/g.csv"],
+        "**/f*/": ["d/f/g.csv"],
+        "**/*.csv/": [],
+        "[a].csv/": [],
         "d/_*": ["d/_SUCCESS"],
         "d/_tmp": ["d/_tmp/i.csv"],
         "none*": [],

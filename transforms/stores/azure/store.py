@@ -22,10 +22,11 @@ from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.stores.azure.addresses import BlobAddress, parse_address
 from beamload.transforms.stores.azure.auth import service_clients
-from beamload.transforms.stores.base import StoredFile, replaced_error
+from beamload.transforms.stores.base import Changed, StoredFile, replaced_error
 from beamload.transforms.stores.remote import RemoteStore
 
 _PAGE_SIZE = 5000
+_NOT_AS_SEEN = ("ConditionNotMet", "BlobAlreadyExists", "BlobNotFound")
 
 # Workers log at INFO, where the library writes out every request.
 logging.getLogger("azure.core.pipeline.policies.http_logging_policy").setLevel(logging.WARNING)
@@ -98,12 +99,24 @@ class AzureStore(RemoteStore):
         self._call("write", target, copy)
         self._delete(source)
 
-    def _upload(self, path: Path, uri: str) -> None:
+    def _upload(self, path: Path, uri: str, **condition: Any) -> None:
         def upload(container: ContainerClient, name: str) -> None:
-            with path.open("rb") as stream:
-                container.upload_blob(name, stream, overwrite=True)
+            try:
+                with path.open("rb") as stream:
+                    container.upload_blob(name, stream, overwrite=True, **condition)
+            except AzureError as error:
+                if condition and _code(error) in _NOT_AS_SEEN:
+                    raise Changed(uri) from None
+                raise
 
         self._call("write", uri, upload)
+
+    def _upload_if(self, path: Path, uri: str, seen: StoredFile | None) -> None:
+        if seen:
+            etag = f'"{seen.version}"'
+            self._upload(path, uri, etag=etag, match_condition=MatchConditions.IfNotModified)
+        else:
+            self._upload(path, uri, match_condition=MatchConditions.IfMissing)
 
     def _delete(self, uri: str) -> None:
         def delete(container: ContainerClient, name: str) -> None:

@@ -187,12 +187,7 @@ class Queries:
 
 
 def _is_file(sql: Sql) -> bool:
-    if not isinstance(sql, str):
-        return True
-    # A statement may end in a comment that names a file, and a path may hold a space.
-    words = sql.split()
-    statement = len(words) > 1 and (words[0].isalpha() or "\n" in sql or "--" in sql)
-    return sql.lower().endswith(".sql") and not statement
+    return not isinstance(sql, str) or stores.names_sql_file(sql)
 
 
 def _schema(job: Job) -> list[Resource]:
