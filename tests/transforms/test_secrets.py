@@ -1,5 +1,8 @@
 import base64
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -8,7 +11,7 @@ from google.auth import jwt
 from google.auth.credentials import AnonymousCredentials
 from google.auth.transport.requests import Request
 
-from beamload.transforms.cloud import google_auth, secrets
+from beamload.transforms.cloud import google_auth, secret_manager, secrets
 from beamload.transforms.cloud.google_auth import google_credentials
 from beamload.transforms.cloud.google_calls import explained
 from beamload.transforms.options.access import Access
@@ -56,7 +59,7 @@ def test_variables_and_files(monkeypatch, tmp_path):
 
 
 def test_secret_manager(service, monkeypatch):
-    monkeypatch.setattr(secrets, "_secret_manager", lambda name: service.url)
+    monkeypatch.setattr(secret_manager, "_endpoint", lambda name: service.url)
     monkeypatch.setattr(google_auth, "google_credentials", lambda access: AnonymousCredentials())
     service.fail(503)
     payload = {"payload": {"data": base64.b64encode(b"hunter2").decode()}}
@@ -65,6 +68,24 @@ def test_secret_manager(service, monkeypatch):
     assert secrets.resolve("projects/p/secrets/s", Access()) == "hunter2"
     with pytest.raises(LoadError, match=r"versions/3: Secret not found\.$"):
         secrets.resolve("projects/p/secrets/s/versions/3", Access())
+
+
+def test_credentials_in_secret_manager_are_fetched_with_the_default_ones(key, service, monkeypatch):
+    monkeypatch.setattr(secret_manager, "_endpoint", lambda name: service.url)
+    monkeypatch.setattr(google_auth, "_default", lambda: (AnonymousCredentials(), None))
+    service.fail(Answer(200, {"payload": {"data": base64.b64encode(os.environb[b"KEY"]).decode()}}))
+    credentials = google_credentials(Access(gcp_credentials="projects/p/secrets/key"))
+    assert credentials.service_account_email == "robot@example.com"
+
+
+def test_a_variable_needs_none_of_googles_libraries():
+    code = """if True:
+        import sys
+        from beamload.transforms.cloud.secrets import Access, resolve
+        resolve("env:PATH", Access())
+        print({"google.auth", "google.api_core"} & {*sys.modules})
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
 @pytest.mark.parametrize("option", ["gcp_credentials", "azure_credential"])

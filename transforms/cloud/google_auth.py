@@ -13,7 +13,8 @@ from google.auth.transport.requests import AuthorizedSession
 from google.oauth2 import service_account
 from requests.adapters import HTTPAdapter
 
-from beamload.transforms.cloud import secrets
+from beamload.transforms.cloud import secret_manager
+from beamload.transforms.cloud.secret_text import secret_text
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import LoadError
 
@@ -72,7 +73,7 @@ def _given(reference: str | None) -> tuple[Credentials, str | None] | None:
     if reference is None:
         return None
     # Credentials that are kept in Secret Manager are fetched with the default ones.
-    text = secrets.resolve(reference, Access())
+    text = secret_text(reference, lambda name: secret_manager.fetch(name, _default()[0]))
     try:
         found: tuple[Credentials, str | None]
         found = google.auth.load_credentials_from_dict(json.loads(text), _SCOPES)
