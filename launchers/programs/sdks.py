@@ -10,12 +10,11 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from beamload.launchers.programs.environments import Environment
+from beamload.launchers.programs.java import JVM_FLAGS, require_java
 from beamload.launchers.programs.processes import Command, Steps, require_tool
 from beamload.launchers.programs.python_spelling import PythonSpelling
 from beamload.launchers.programs.spelling import GoSpelling, JavaSpelling, Spelling
 from beamload.launchers.programs.workspace import Workspace
-from beamload.launchers.runners import servers
-from beamload.launchers.runners.engines import workers_are_contained
 from beamload.transforms.options.base import Options, Texts
 from beamload.transforms.records.errors import UsageError
 
@@ -46,8 +45,10 @@ class Program(Options):
         """Pipeline options that follow from the program."""
         return {}
 
-    def prepare(self, options: Mapping[str, Any], workspace: Workspace, steps: Steps) -> None:
-        """Builds what the command needs."""
+    def prepare(
+        self, options: Mapping[str, Any], workspace: Workspace, steps: Steps, *, contained: bool
+    ) -> None:
+        """Builds what the command needs. `contained` says that the workers run in containers."""
 
 
 class PythonProgram(Program):
@@ -117,7 +118,9 @@ class PythonProgram(Program):
         files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__main__.py")]
         return PythonSpelling(next(filter(Path.is_file, files), None))
 
-    def prepare(self, options: Mapping[str, Any], workspace: Workspace, steps: Steps) -> None:
+    def prepare(
+        self, options: Mapping[str, Any], workspace: Workspace, steps: Steps, *, contained: bool
+    ) -> None:
         if environment := self._environment(workspace):
             environment.build(steps)
 
@@ -153,8 +156,8 @@ class JavaProgram(Program):
     def command(self, runner: str, workspace: Workspace) -> Command:
         jar = str(workspace.path(self.jar))
         program = ("-cp", jar, self.job_class) if self.job_class else ("-jar", jar)
-        opened = servers.JVM_FLAGS if runner in ("flink", "spark") else ()
-        return Command((servers.require_java(), *opened, *self.jvm_option, *program))
+        opened = JVM_FLAGS if runner in ("flink", "spark") else ()
+        return Command((require_java(), *opened, *self.jvm_option, *program))
 
     def spelling(self, workspace: Workspace) -> Spelling:
         return JavaSpelling()
@@ -200,7 +203,9 @@ class GoProgram(Program):
         worker = workspace.folder / "worker" if self.source else workspace.path(self.addresses[-1])
         return {} if runner == "direct" else {"worker_binary": worker}
 
-    def prepare(self, options: Mapping[str, Any], workspace: Workspace, steps: Steps) -> None:
+    def prepare(
+        self, options: Mapping[str, Any], workspace: Workspace, steps: Steps, *, contained: bool
+    ) -> None:
         """Builds source. `go run` would hide the exit status, and run in the module's folder."""
         if not self.source:
             return
@@ -214,7 +219,7 @@ class GoProgram(Program):
             steps.run(what, Command((go, "mod", "tidy"), folder=folder))
         program, worker = workspace.folder / "program", workspace.folder / "worker"
         steps.run(what, Command((go, "build", "-o", str(program), target), folder=folder))
-        if not workers_are_contained(options["runner"], options):
+        if not contained:
             worker.symlink_to(program)
         elif options["worker_binary"] == worker:
             # Beam would do this itself, but only if it is started inside the module.

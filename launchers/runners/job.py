@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from beamload.launchers.programs.processes import LAST_LINES, Process, Steps, Stopped
 from beamload.launchers.programs.signals import signals_as_exits
 from beamload.launchers.runners import credentials, servers
-from beamload.launchers.runners.engines import flink_cluster
+from beamload.launchers.runners.engines import flink_cluster, workers_are_contained
 from beamload.launchers.runners.plan import Plan
 from beamload.launchers.runners.settings import DataflowAccess
 from beamload.transforms.records.errors import BeamloadError, LoadError
@@ -195,7 +195,8 @@ class Job:
             plan.spell()
         for note in plan.notes:
             self._say(note)
-        plan.program.prepare(plan.values, plan.workspace, steps)
+        contained = workers_are_contained(plan.values["runner"], plan.values)
+        plan.program.prepare(plan.values, plan.workspace, steps, contained=contained)
         if path := plan.command.environment.get(credentials.VARIABLE):
             credentials.write_credentials(Path(path), plan.access, plan.chain)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from beamload.launchers.programs.java import JVM_FLAGS
 from beamload.launchers.programs.options import Layer, Option, merge
 from beamload.launchers.programs.processes import Command
 from beamload.launchers.programs.sdks import Program
@@ -176,7 +177,7 @@ class Plan:
         self._supply(name, [])
         option = self._options[name]
         given = option.value if isinstance(option.value, list) else [option.value]
-        self._options[name] = replace(option, value=[*servers.JVM_FLAGS, *given])
+        self._options[name] = replace(option, value=[*JVM_FLAGS, *given])
 
     def _sign_in(self) -> None:
         access = self.access

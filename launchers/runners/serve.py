@@ -10,7 +10,7 @@ from apache_beam.runners.portability.prism_runner import PrismJobServer
 from apache_beam.runners.portability.spark_runner import SparkJarJobServer
 from apache_beam.runners.worker.worker_pool_main import BeamFnExternalWorkerPoolServicer
 
-from beamload.launchers.runners.servers import JVM_FLAGS
+from beamload.launchers.programs.java import JVM_FLAGS
 
 _JOB_SERVERS = {"flink": FlinkJarJobServer, "spark": SparkJarJobServer, "prism": PrismJobServer}
 

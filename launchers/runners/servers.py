@@ -11,25 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from beamload.launchers.programs.processes import LAST_LINES, Command, Steps, require_tool
+from beamload.launchers.programs.java import require_java
+from beamload.launchers.programs.processes import LAST_LINES, Command, Steps
 from beamload.launchers.runners.engines import flink_cluster
 from beamload.transforms.records.errors import LoadError, UsageError
 
 _log = logging.getLogger("beamload.launchers.runners.servers")
-
-# Flink and Spark reach into these by reflection, which Java 17 forbids unless they are opened.
-_OPENED = (
-    "java.io",
-    "java.lang",
-    "java.lang.invoke",
-    "java.net",
-    "java.nio",
-    "java.util",
-    "java.util.concurrent",
-    "java.util.concurrent.atomic",
-    "sun.nio.ch",
-)
-JVM_FLAGS = tuple(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED)
 
 _FLINK_ON_LOOPBACK = """\
 jobmanager.bind-host: localhost
@@ -98,10 +85,6 @@ def serving(wanted: Sequence[Server], steps: Steps) -> Iterator[Callable[[], Non
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
-
-
-def require_java(name: str = "java") -> str:
-    return require_tool(name, "Install Java 11 or later, and put it on the PATH.")
 
 
 def check_job_server(runner: str, options: Mapping[str, Any]) -> None:

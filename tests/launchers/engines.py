@@ -1,6 +1,7 @@
 """Builds the example programs and the engines, once, under the user's cache folder."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,8 @@ from pathlib import Path
 
 import requests
 
-from beamload.launchers.runners.servers import JVM_FLAGS, free_port
+from beamload.launchers.programs.java import JVM_FLAGS
+from beamload.launchers.runners.servers import free_port
 from tests.launchers.waiting import until
 from tests.servers.tools import installed, need, run
 
@@ -47,10 +49,12 @@ def java_example(runner):
 def job_server_jar(runner):
     """A runner's own jar holds its job server, so this one need only name the class."""
     jar = java_example(runner).with_name("job-server.jar")
-    with zipfile.ZipFile(jar, "w") as archive:
+    # Under another name first, since another test's engine may be reading it.
+    partial = jar.with_suffix(f".{os.getpid()}")
+    with zipfile.ZipFile(partial, "w") as archive:
         manifest = f"Main-Class: {_DRIVERS[runner]}\nClass-Path: squares.jar\n"
         archive.writestr("META-INF/MANIFEST.MF", manifest)
-    return jar
+    return partial.replace(jar)
 
 
 def _go_program(name, package):
@@ -98,7 +102,7 @@ def engine_options(runner):
 
 
 @contextmanager
-def flink_cluster(folder):
+def flink_cluster(folder, slots=2, network="64m"):
     """A session cluster of one job manager and one task manager. Yields its REST address."""
     rest = free_port()
     settings = {
@@ -107,13 +111,13 @@ def flink_cluster(folder):
         **dict.fromkeys(("rest.bind-address", "rest.address"), "localhost"),
         "jobmanager.rpc.port": free_port(),
         "rest.port": rest,
-        "taskmanager.numberOfTaskSlots": 2,
+        "taskmanager.numberOfTaskSlots": slots,
         "taskmanager.cpu.cores": 2,
         "taskmanager.memory.task.heap.size": "512m",
         "taskmanager.memory.task.off-heap.size": "128m",
         "taskmanager.memory.managed.size": "256m",
-        "taskmanager.memory.network.min": "64m",
-        "taskmanager.memory.network.max": "64m",
+        "taskmanager.memory.network.min": network,
+        "taskmanager.memory.network.max": network,
         "taskmanager.memory.framework.heap.size": "128m",
         "taskmanager.memory.framework.off-heap.size": "128m",
         "taskmanager.memory.jvm-metaspace.size": "256m",
@@ -138,5 +142,5 @@ def flink_cluster(folder):
             with suppress(requests.RequestException):
                 return requests.get(f"{url}/overview", timeout=5).json().get("slots-total")
 
-        until(has_slots, seconds=90)
+        until(has_slots, seconds=300)
         yield url

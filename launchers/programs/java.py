@@ -1,0 +1,21 @@
+"""The JVM, for Java programs and for job servers."""
+
+from beamload.launchers.programs.processes import require_tool
+
+# Flink and Spark reach into these by reflection, which Java 17 forbids unless they are opened.
+_OPENED = (
+    "java.io",
+    "java.lang",
+    "java.lang.invoke",
+    "java.net",
+    "java.nio",
+    "java.util",
+    "java.util.concurrent",
+    "java.util.concurrent.atomic",
+    "sun.nio.ch",
+)
+JVM_FLAGS = tuple(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED)
+
+
+def require_java(name: str = "java") -> str:
+    return require_tool(name, "Install Java 11 or later, and put it on the PATH.")
