@@ -18,13 +18,13 @@ import click
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.output import print_table, say
 from beamload.transforms.options.bigquery import (
-    EXTERNAL_READING,
     DatasetOptions,
     DeleteDatasetOptions,
     ExternalTableOptions,
     NewTableOptions,
     QueryOptions,
 )
+from beamload.transforms.options.pushdown import IN_BIGQUERY
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import plural
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _PACKAGE = "beamload.transforms.warehouses.bigquery"
 _ROWS_IN_A_TABLE = 100
-_NOT_EXTERNAL = {*ReadOptions.names()} - {*EXTERNAL_READING, *ExternalTableOptions.names()}
+_NOT_EXTERNAL = {*ReadOptions.names()} - {*IN_BIGQUERY, *ExternalTableOptions.names()}
 
 _to = click.option(
     "--to", metavar="TEXT", help="bigquery://PROJECT[/DATASET], for names that leave them out."

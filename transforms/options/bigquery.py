@@ -201,23 +201,6 @@ class NewTableOptions(TableOptions):
     )
 
 
-EXTERNAL_READING = (
-    "format",
-    "schema",
-    "delimiter",
-    "quote",
-    "encoding",
-    "skip_leading_rows",
-    "no_header",
-    "null_marker",
-    "date_format",
-    "allow_jagged_rows",
-    "ignore_unknown_values",
-    "max_bad_records",
-)
-"""The reading options that an external table takes."""
-
-
 class ExternalTableOptions(ResourceOptions):
     compression: Literal["none", "gzip"] | None = Field(
         default=None, description="Of CSV and JSON files. Default: from the extension."

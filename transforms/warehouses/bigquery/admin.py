@@ -7,13 +7,13 @@ from typing import Any
 from beamload.transforms import stores
 from beamload.transforms.formats import is_compressed
 from beamload.transforms.options.bigquery import (
-    EXTERNAL_READING,
     BigQueryAccess,
     DatasetOptions,
     DeleteDatasetOptions,
     ExternalTableOptions,
     NewTableOptions,
 )
+from beamload.transforms.options.pushdown import IN_BIGQUERY
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError, plural
 from beamload.transforms.schema.evolution import side_by_side
@@ -57,11 +57,9 @@ def create_external_table(
 ) -> bool:
     """Creates a table that reads files where they lie.
 
-    `options` are those of `ExternalTableOptions`, and the reading options in `EXTERNAL_READING`.
+    `options` are those of `ExternalTableOptions`, and the reading options in `IN_BIGQUERY`.
     """
-    reading = ReadOptions.of(
-        **{key: options.pop(key) for key in EXTERNAL_READING if key in options}
-    )
+    reading = ReadOptions.of(**{key: options.pop(key) for key in IN_BIGQUERY if key in options})
     given = ExternalTableOptions.of(**options)
     table = _table_name(name, to, given)
     fields = new_fields(load_schema(reading.schema_, given))

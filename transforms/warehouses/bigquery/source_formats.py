@@ -7,6 +7,7 @@ from typing import Self
 
 from beamload.transforms.formats import extension, is_compressed
 from beamload.transforms.options.base import flag
+from beamload.transforms.options.pushdown import IN_BIGQUERY, not_taken
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.warehouses.bigquery.service import Resource
@@ -34,7 +35,6 @@ _ENCODINGS = {
     "utf-32-le": "UTF-32LE",
 }
 _DATE_PARTS = {"%Y": "YYYY", "%y": "YY", "%m": "MM", "%d": "DD", "%b": "MON", "%B": "MONTH"}
-_ONLY_OURS = ("rejects", "source_columns", "decimal_separator", "truncate_nanoseconds")
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class SourceFormat:
 
     @classmethod
     def of(cls, uris: Sequence[str], reading: ReadOptions) -> Self:
-        if stray := [name for name in _ONLY_OURS if getattr(reading, name)]:
-            raise UsageError(f"{flag(stray[0])} does not apply where BigQuery reads the files.")
+        if stray := not_taken(reading, IN_BIGQUERY):
+            raise UsageError(f"{flag(stray)} does not apply where BigQuery reads the files.")
         names = {reading.format or _EXTENSIONS.get(extension(uri)) for uri in uris}
         if len(names) != 1 or not (name := names.pop()):
             raise UsageError(

@@ -17,6 +17,7 @@ from beamload.transforms.formats.csv.format import Csv
 from beamload.transforms.formats.json.format import Json
 from beamload.transforms.formats.parquet import Parquet
 from beamload.transforms.options.base import flag
+from beamload.transforms.options.pushdown import IN_TERADATA, not_taken
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.arrow_types import columns_of
@@ -25,14 +26,6 @@ from beamload.transforms.stores import StoredFile, open_file
 
 _SAMPLE_BYTES = 1 << 20
 _THREADS = 16
-_NOT_IN_TERADATA = (
-    "null_marker",
-    "date_format",
-    "decimal_separator",
-    "allow_jagged_rows",
-    "source_columns",
-    "truncate_nanoseconds",
-)
 
 
 @dataclass(frozen=True)
@@ -48,9 +41,8 @@ class Shape:
 
 
 def check_reading(options: ReadOptions) -> None:
-    for name in _NOT_IN_TERADATA:
-        if getattr(options, name):
-            raise UsageError(f"Teradata has no {flag(name)}. Leave it or --pushdown out.")
+    if name := not_taken(options, IN_TERADATA):
+        raise UsageError(f"Teradata has no {flag(name)}. Leave it or --pushdown out.")
 
 
 def shape_of(files: Sequence[StoredFile], context: Context) -> Shape:

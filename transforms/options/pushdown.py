@@ -1,0 +1,32 @@
+"""Reading options where a warehouse parses the files. It refuses each one that it does not take."""
+
+from collections.abc import Collection
+
+from beamload.transforms.options.access import Access
+from beamload.transforms.options.reading import ReadOptions
+
+IN_TERADATA = (
+    "format",
+    "schema",
+    "delimiter",
+    "quote",
+    "encoding",
+    "skip_leading_rows",
+    "no_header",
+    "ignore_unknown_values",
+    "max_bad_records",
+)
+IN_BIGQUERY = (*IN_TERADATA, "null_marker", "date_format", "allow_jagged_rows")
+"""In a load job, and in an external table."""
+
+# These have no bearing on what a file's bytes mean.
+_NOT_OF_PARSING = ("if_no_files", "split_size", *Access.names())
+
+
+def not_taken(reading: ReadOptions, taken: Collection[str]) -> str | None:
+    """An option that differs from its default, and that the warehouse would pass over."""
+    for name, field in type(reading).model_fields.items():
+        public = field.alias or name
+        if public not in (*taken, *_NOT_OF_PARSING) and getattr(reading, name) != field.default:
+            return public
+    return None
