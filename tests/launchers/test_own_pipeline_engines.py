@@ -72,6 +72,28 @@ def test_the_table_equals_the_direct_runners(runner, expected, tmp_path):
     assert len(list(tmp_path.glob("workers/*"))) >= 2
 
 
+@pytest.fixture
+def stock_flink(tmp_path_factory):
+    """With the network memory that Flink 1.20 gives a task manager by default."""
+    with engines.flink_cluster(tmp_path_factory.mktemp("flink"), slots=4, network="128m") as url:
+        yield url
+
+
+def test_a_load_with_a_transform_and_rejects_fits_a_stock_flink_cluster(stock_flink, write):
+    folder = write("orders.csv", "a,b\n1,2\n3,4,5\n6,7\n").parent
+    code = write("f.py", "def f(row): return row | {'c': row['a'] + row['b']}")
+    flags = [f"--flink_master={stock_flink}", "--parallelism=4"]
+    flags += [f"--transform={code}:f", "--max-bad-records=1"]
+    with subprocess.Popen(command(folder, "flink", *flags)) as process:
+        try:
+            assert process.wait(timeout=300) == 0
+        finally:
+            process.terminate()  # Unlike a kill, this lets it stop its job server and workers.
+    with closing(duckdb.connect(folder / "w.duckdb")) as database:
+        assert database.sql("FROM t ORDER BY a").fetchall() == [(1, 2, 3), (6, 7, 13)]
+        assert database.sql("SELECT count(*) FROM t_rejects").fetchall() == [(1,)]
+
+
 def test_workers_in_clean_processes_are_sent_beamload(expected, tmp_path):
     boot = tmp_path / "boot.sh"
     venv = engines.bare_beam()

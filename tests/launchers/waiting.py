@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=180):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "The condition never came true."

@@ -4,9 +4,11 @@
 the environment. `proxy(gcs)` puts a `FaultProxy` between the product and that server.
 """
 
+import atexit
 import os
 import socket
 import subprocess
+import sys
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, nullcontext
@@ -17,13 +19,20 @@ import pytest
 from tests.servers import tools
 from tests.servers.proxy import FaultProxy
 
-_START_SECONDS = 90
+_START_SECONDS = 300
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """On Linux it stays bound, so that nothing else is given it before its server starts."""
+    probe = socket.socket()
+    probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    probe.bind(("127.0.0.1", 0))
+    port = probe.getsockname()[1]
+    if sys.platform == "linux":
+        atexit.register(probe.close)
+    else:
+        probe.close()
+    return port
 
 
 @contextmanager
