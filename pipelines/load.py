@@ -1,8 +1,7 @@
 """The load pipeline: one or more tables, then SQL, then the report."""
 
-from itertools import zip_longest
-from beamload.transforms.graph.mapping import Apply
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import apache_beam as beam
@@ -10,11 +9,10 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from beamload.pipelines.ending import Ending
 from beamload.pipelines.table_load import TableLoad
-from beamload.pipelines.user_code import UserFunction
 from beamload.transforms.graph.load import load
+from beamload.transforms.graph.mapping import Apply
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.staging.run import Run
-from beamload.transforms.write import new_run
 
 
 def build(

@@ -1,18 +1,17 @@
 """One table's load, as the command line, a job file or a template asks for it."""
 
-from beamload.pipelines.user_code import UserFunction
-from beamload.transforms.mapping.functions import mapping_of
-from beamload.transforms.mapping.mapper import Mapping
-from beamload.transforms.options.writing import MapOptions
 from dataclasses import dataclass
 from typing import Any
 
 from beamload.pipelines.options import LoadOptions
-from beamload.pipelines.user_code import split_reference
+from beamload.pipelines.user_code import UserFunction, split_reference
 from beamload.transforms import stores
 from beamload.transforms.loading.pushdown import check_pushdown
-from beamload.transforms.loading.request import Location, Request, Sources, picked, located
+from beamload.transforms.loading.request import Location, Request, Sources, located, picked
+from beamload.transforms.mapping.functions import mapping_of
+from beamload.transforms.mapping.mapper import Mapping
 from beamload.transforms.options.references import account_and_reference
+from beamload.transforms.options.writing import MapOptions
 from beamload.transforms.records.errors import UsageError
 
 
@@ -60,7 +59,9 @@ class TableLoad:
             return []
         function = UserFunction.fetch(options.transform, reading)
         on_batches = (options.transform_on or function.takes) == "batches"
-        terms = MapOptions.of(**picked(MapOptions, reading.given() | {"schema": options.transform_schema}))
+        terms = MapOptions.of(
+            **picked(MapOptions, reading.given() | {"schema": options.transform_schema})
+        )
         return [mapping_of(function, terms, on_batches=on_batches)]
 
     def statements(self) -> list[str]:

@@ -1,15 +1,14 @@
 """SQL as a step of the graph, after the loads that it depends on."""
 
-from beamload.transforms.graph.steps import start
-from beamload.transforms.staging.run import Run
-import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 
+from beamload.transforms.graph.steps import start
 from beamload.transforms.options.bigquery import QueryOptions
 from beamload.transforms.records.report import LoadReport
+from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.bigquery.query import Queries, QueryResult, Sql
 
 

@@ -13,21 +13,19 @@ from apache_beam.typehints import schemas, typehints
 from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import DateTime, Timestamp
 
+from beamload.transforms.graph.mapping import apply
 from beamload.transforms.graph.steps import Step, batches_of, bounded, in_one_window
 from beamload.transforms.loading.request import located
-from beamload.transforms.values.batches import Settled, from_rows
-from beamload.transforms.graph.mapping import apply
 from beamload.transforms.mapping import mapper
 from beamload.transforms.options.base import Options
 from beamload.transforms.options.writing import MapOptions
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.records.origins import Origins
-from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import rules_for
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.files import is_schema_file, parse_schema
-from beamload.transforms.values.batches import as_batches
+from beamload.transforms.values.batches import Settled, as_batches, from_rows
 from beamload.transforms.values.casting import cast_columns
 
 _ROWS_AT_ONCE = 8192

@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from beamload.transforms.records.errors import printable
-from beamload.transforms.records.errors import BeamloadError, UsageError
+from beamload.transforms.records.errors import BeamloadError, UsageError, printable
 
 _COMMANDS = {
     "load": "Load files into a table.",

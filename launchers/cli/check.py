@@ -1,9 +1,7 @@
 """`beamload check`."""
 
-from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, LoadOptions
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -12,12 +10,8 @@ from beamload.launchers.cli import running
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.load import TO_HELP
 from beamload.launchers.cli.output import print_table, say
-from beamload.transforms.options.base import flag
-from beamload.transforms.options.bigquery import BigQueryOptions
-from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.options.teradata import TeradataOptions
-from beamload.transforms.options.writing import WriteOptions
-from beamload.transforms.records.errors import LoadError, UsageError, plural
+from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, LoadOptions
+from beamload.transforms.records.errors import LoadError, plural
 
 _WIDEST_TABLE = 8
 

@@ -9,11 +9,10 @@ import click
 
 from beamload.launchers.cli.flags import Command, flags, given
 from beamload.launchers.cli.output import say
-from beamload.transforms.records.errors import printable
 from beamload.launchers.programs.options import merge
 from beamload.launchers.runners.profiles import read_config
 from beamload.launchers.runners.settings import DataflowAccess, Following
-from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.errors import LoadError, UsageError, printable
 
 if TYPE_CHECKING:
     from beamload.launchers.runners.dataflow import DataflowJob, JobStatus

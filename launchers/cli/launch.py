@@ -8,7 +8,6 @@ import click
 
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.output import say
-from beamload.transforms.records.errors import printable
 from beamload.launchers.programs.options import parse_options
 from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram, program_at
 from beamload.launchers.runners.engines import RUNNERS
@@ -16,7 +15,7 @@ from beamload.launchers.runners.job import Job
 from beamload.launchers.runners.launch import Launch
 from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.errors import LoadError, UsageError, printable
 
 _INTERRUPTED = 130
 

@@ -1,13 +1,13 @@
 """Users' text on a terminal."""
 
-from beamload.transforms.records.errors import printable
-import re
 from collections.abc import Iterable, Sequence
 
 import click
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from beamload.transforms.records.errors import printable
 
 
 def say(text: str = "") -> None:

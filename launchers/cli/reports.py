@@ -1,27 +1,20 @@
 """Prints the reports of loads."""
 
-from beamload.launchers.loads.own_pipeline import Place
-from beamload.launchers.loads.running import run_loads
-from beamload.transforms.records.errors import BeamloadError
-from beamload.transforms.records.report import LoadReport
 import json
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
 
 from beamload.launchers.cli import running
 from beamload.launchers.cli.output import say
-from beamload.launchers.loads.own_pipeline import Needs, is_direct, run_pipeline
-from beamload.pipelines.ending import Ending
+from beamload.launchers.loads.own_pipeline import Place
+from beamload.launchers.loads.running import run_loads
 from beamload.pipelines.table_load import TableLoad
-from beamload.transforms import stores
-from beamload.transforms.loading.pushdown import push_down
-from beamload.transforms.records.errors import LoadError, plural
+from beamload.transforms.records.errors import BeamloadError, plural
+from beamload.transforms.records.report import LoadReport
 from beamload.transforms.schema.files import parse_schema
-from beamload.transforms.staging.run import Run
 
 _MOST_COLUMNS = 30
 _MOST_NOTES = 40

@@ -10,12 +10,11 @@ import click
 
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.output import print_table, say
-from beamload.transforms.records.errors import printable
 from beamload.launchers.runners.settings import DataflowAccess, FlexSettings
 from beamload.pipelines.templates import TEMPLATES, template_named
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import flag
-from beamload.transforms.records.errors import UsageError
+from beamload.transforms.records.errors import UsageError, printable
 
 
 @click.group()

@@ -1,16 +1,12 @@
 """Runs one of beamload's own graphs on any runner."""
 
-from functools import partial
-from beamload.pipelines.table_load import TableLoad
-from beamload.transforms.records.errors import printable
-from dataclasses import dataclass
-from beamload.transforms.loading.sequence import cores
 import logging
-import os
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,8 +22,10 @@ from beamload.launchers.runners.engines import (
     runner_name,
 )
 from beamload.launchers.runners.settings import DataflowAccess, DataflowSettings
+from beamload.pipelines.table_load import TableLoad
+from beamload.transforms.loading.sequence import cores
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import BeamloadError, LoadError, UsageError
+from beamload.transforms.records.errors import BeamloadError, LoadError, UsageError, printable
 
 if TYPE_CHECKING:
     import apache_beam as beam
@@ -95,11 +93,12 @@ def run_pipeline(build: Build, needs: Needs, place: Place) -> None:
         return _run_portably(build, runner, flags, supplied, workspace, stack)
 
 
-def write_flex_job(loads: Sequence[TableLoad], report: str | None, beam_flags: Sequence[str]) -> None:
+def write_flex_job(
+    loads: Sequence[TableLoad], report: str | None, beam_flags: Sequence[str]
+) -> None:
     """Writes the job for Dataflow's Flex launcher, whose flags are not ours to refuse."""
     from beamload.launchers.loads.worker_package import build_wheel
     from beamload.launchers.programs.beam_flags import BeamFlags
-
     from beamload.pipelines.load import build
 
     flags, needs = BeamFlags(beam_flags, ()), Needs.of(loads, report)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from beamload.launchers.loads.own_pipeline import Place, run_pipeline
@@ -68,7 +67,7 @@ def run_check(check: Check, place: Place, staging: str | None) -> dict[str, Any]
     runs: list[Run] = []
 
     def start(temporary: str | None) -> Run:
-        load_id = check.request and check.request.warehouse.options.load_id
+        load_id = check.request.warehouse.options.load_id if check.request else None
         runs.append(Run.new(load_id, staging or temporary))
         stack.enter_context(runs[0].held(check.options))
         return runs[0]

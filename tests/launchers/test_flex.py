@@ -9,7 +9,7 @@ import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
 from google.cloud import dataflow_v1beta3 as api
 
-from beamload.launchers import flex_entry
+from beamload.launchers.cli.template import run_arguments
 from beamload.launchers.loads import flex
 from beamload.pipelines.templates import TEMPLATES
 from tests.launchers.dataflow_server import Refusal
@@ -169,7 +169,7 @@ def check_written_job(gcs, dataflow, tables):
     (graph,) = (name for name in gcs.names() if name.endswith("pipeline.pb"))
     pipeline = beam_runner_api_pb2.Pipeline.FromString(gcs.bucket.blob(graph).download_as_bytes())
     steps = {step.unique_name for step in pipeline.components.transforms.values()}
-    for step in ("Scan", "Read", "Stage", "Publish", "CleanUp"):
+    for step in ("Read/Scan", "Read", "Stage", "Publish/Commit", "Publish/Settle"):
         assert {f"{table}/{step}" for table in tables} <= steps
     for environment in pipeline.components.environments.values():
         assert IMAGE.encode() in environment.payload
@@ -179,7 +179,7 @@ def check_written_job(gcs, dataflow, tables):
 
 def test_the_entry_point_writes_a_job_file_as_a_graph(gcs, dataflow, google_key):
     text = "defaults: {to: 'bigquery://shop/sales'}\nloads: [{source: a.csv}, {source: b.csv}]"
-    flex_entry.run([*launcher_flags(gcs, dataflow), f"--job={gcs.put('job.yaml', text)}", "--var="])
+    run_arguments([*launcher_flags(gcs, dataflow), f"--job={gcs.put('job.yaml', text)}", "--var="])
     check_written_job(gcs, dataflow, ["Load a", "Load b (2)"])
 
 

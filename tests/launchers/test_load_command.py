@@ -98,6 +98,44 @@ def test_check_says_what_the_table_would_gain_and_refuse(write, database):
     assert (database.tables(), database.rows("orders")) == ({"orders"}, [])
 
 
+@pytest.mark.parametrize("on_beam", [[], ["--direct_num_workers=1"]], ids=["here", "beam"])
+@pytest.mark.parametrize(
+    ("content", "flags", "complaint"),
+    [
+        ("id\n2\n", "--if-exists=merge --key=nope", "no column 'nope'"),
+        ("id\n2\n2\n", "--if-exists=merge --key=id", "several rows for one key"),
+        ("id\n", "--if-exists=replace", "--allow-empty"),
+        ("id\n2\n3\n", "", "has changed since"),
+        ("id\n2\n3\n", "--if-changed=append", None),
+        ("id\n1\n", "", None),
+    ],
+)
+def test_check_foresees_what_a_load_does(write, database, content, flags, complaint, on_beam):
+    beamload("load", write("t.csv", "id\n1\n"), "--to", database.to)
+    words = write("t.csv", content), "--to", database.to, *flags.split()
+    checked = beamload("check", *words, *on_beam)
+    assert database.rows("t") == [{"id": 1}]
+    for outcome in (checked, beamload("load", *words)):
+        assert outcome.status == bool(complaint) and (complaint or "") in outcome.err
+
+
+def test_check_takes_dataflows_project(database):
+    outcome = beamload("check", "orders.csv", "--runner=dataflow", "--project=p", "--region=r")
+    assert "cannot reach" in outcome.err
+
+
+def test_sql_that_mentions_a_file_is_sql(database):
+    sql = "create table u as from orders -- from rollup.sql"
+    assert beamload("load", "orders.csv", "--to", database.to, "--after-sql", sql).status == 0
+    assert len(database.rows("u")) == 2
+
+
+def test_a_load_in_this_process_needs_no_beam(database):
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], "load", "orders.csv"]
+    done = subprocess.run([*command, "--to", database.to], capture_output=True, text=True)
+    assert "Loaded 2 rows" in done.stdout and "apache_beam" not in done.stderr
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
 def test_a_name_that_is_not_utf8_is_read_and_shown_but_not_loaded(write, database):
     write(os.fsdecode(b"in/caf\xe9.csv"), "id\n1\n")

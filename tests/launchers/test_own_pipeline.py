@@ -10,13 +10,13 @@ import zipfile
 import pytest
 
 from beamload.launchers.loads.failures import own_error
-from beamload.launchers.loads.own_pipeline import Needs, run_pipeline
+from beamload.launchers.loads.own_pipeline import Needs, Place, run_pipeline
 from beamload.launchers.loads.worker_package import build_wheel
 from beamload.transforms.records.errors import LoadError, UsageError
 from tests.launchers.waiting import until
 
 BIGQUERY = ("bigquery://p/d",)
-IN_THE_CLOUD = Needs(("gs://b/a.csv",), BIGQUERY, None)
+IN_THE_CLOUD = Needs(("gs://b/a.csv",), BIGQUERY, (None,))
 DATAFLOW = "--project=p --region=r --temp_location=gs://b/t"
 REPORTED = """Traceback (most recent call last):
   File "x.py", line 1, in f
@@ -28,15 +28,17 @@ Fix it. [while running 'Load/Report']
 @pytest.mark.parametrize(
     ("runner", "flags", "needs", "complaint"),
     [
-        ("dataflow", DATAFLOW, Needs(("/a.csv",), BIGQUERY, None), "cannot reach /a.csv"),
-        ("dataflow", DATAFLOW, Needs((), BIGQUERY, "/staging"), "cannot reach /staging"),
-        ("dataflow", DATAFLOW, Needs((), ("w.duckdb",), None), "a DuckDB file on this machine"),
-        ("dataflow", DATAFLOW, Needs((), BIGQUERY, None, ("env:PW",)), "cannot read env:PW"),
+        ("dataflow", DATAFLOW, Needs(("/a.csv",), BIGQUERY, (None,)), "cannot reach /a.csv"),
+        ("dataflow", DATAFLOW, Needs((), BIGQUERY, ("/staging",)), "cannot reach /staging"),
+        ("dataflow", DATAFLOW, Needs((), ("w.duckdb",), (None,)), "a DuckDB file on this machine"),
+        ("dataflow", DATAFLOW, Needs((), BIGQUERY, (None,), ("env:PW",)), "cannot read env:PW"),
         ("dataflow", "--project p", IN_THE_CLOUD, "needs --region, --temp-location"),
         ("flink", "--flink-master=f.test:8081", IN_THE_CLOUD, "Give --staging"),
         ("spark", "--spark_master_url=spark://s.test:1", IN_THE_CLOUD, "Give --staging"),
-        ("spark", "--spark_master_url=yarn", Needs((), ("w.duckdb",), "gs://b/s"), "DuckDB"),
-        ("flink", "--environment_type=docker", Needs(("/a",), BIGQUERY, "gs://b/s"), "reach /a"),
+        ("spark", "--spark_master_url=yarn", Needs((), ("w.duckdb",), ("gs://b/s",)), "DuckDB"),
+        ("dataflow", DATAFLOW, Needs((), BIGQUERY, ("gs://b/s", "/second")), "reach /second"),
+        ("flink", "--flink-master=f.test:1", Needs((), BIGQUERY, ("gs://b/s", None)), "--staging"),
+        ("flink", "--environment_type=docker", Needs(("/a",), BIGQUERY, ("gs://b/s",)), "reach /a"),
         ("portable", "", IN_THE_CLOUD, "needs the option job_endpoint"),
         ("prism", "--prism_location=gone", IN_THE_CLOUD, "gone does not exist"),
         ("direct", "--tabel=t", IN_THE_CLOUD, "Did you mean --table"),
@@ -46,9 +48,7 @@ Fix it. [while running 'Load/Report']
 )
 def test_what_cannot_work_is_refused_first(runner, flags, needs, complaint):
     with pytest.raises(UsageError, match=complaint):
-        run_pipeline(
-            pytest.fail, needs, runner=runner, beam_flags=flags.split(), known_flags=["--table"]
-        )
+        run_pipeline(pytest.fail, needs, Place(runner, flags.split(), ["--table"]))
 
 
 @pytest.mark.parametrize("flag", ["job_endpoint", "flink_master"])
@@ -63,7 +63,7 @@ def test_a_cluster_that_does_not_answer(flag, dead_url):
 def test_an_engine_that_does_not_start(write):
     prism = write("prism", "#!/bin/sh\necho no memory; exit 1", executable=True)
     with pytest.raises(LoadError, match=r"(?s)job server for prism did not start.*no memory"):
-        run_pipeline(id, IN_THE_CLOUD, runner="prism", beam_flags=[f"--prism_location={prism}"])
+        run_pipeline(id, IN_THE_CLOUD, Place("prism", [f"--prism_location={prism}"]))
 
 
 def test_our_errors_come_back_as_they_were_raised():
@@ -76,7 +76,7 @@ def test_our_errors_come_back_as_they_were_raised():
         pipeline | beam.Create([1]) | beam.Map(refuse)
 
     with pytest.raises(UsageError, match=r"^Not so\.$"):
-        run_pipeline(build, IN_THE_CLOUD, runner="direct", beam_flags=[])
+        run_pipeline(build, IN_THE_CLOUD, Place())
     assert repr(own_error(REPORTED)) == repr(LoadError("a.csv, line 3: too many fields.\nFix it."))
     assert own_error(REPORTED.replace("beamload.transforms", "other")) is None
 
@@ -87,7 +87,7 @@ def wheel_text(wheel, suffix):
 
 
 def test_the_workers_wheel_requires_only_the_extras_that_are_needed(tmp_path):
-    teradata = Needs((), ("teradata://u@h",), None).extras
+    teradata = Needs((), ("teradata://u@h",), (None,)).extras
     assert "teradatasql" not in wheel_text(build_wheel(tmp_path, IN_THE_CLOUD.extras), "METADATA")
     metadata = wheel_text(build_wheel(tmp_path, teradata), "METADATA")
     assert "Requires-Dist: teradatasql" in metadata and "extra ==" not in metadata

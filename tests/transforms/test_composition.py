@@ -26,7 +26,7 @@ from beamload.transforms import (
     WriteToDuckDB,
 )
 from beamload.transforms.formats import blocks, text
-from beamload.transforms.staging import stager as staging
+from beamload.transforms.staging import stager
 from tests.samples import parquet
 from tests.support import load, run, write
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
@@ -65,7 +65,7 @@ def test_a_reader_gives_four_collections(people):
     by_type = {type(item).__name__: item for item in items}
     assert by_type["RecordBatch"].to_pylist() == [{"id": 1, "name": "Ann"}]
     assert (by_type["Reject"].line, by_type["Schema"].names) == (3, ["id", "name"])
-    assert sum(item.counts["read"] for item in items if hasattr(item, "counts")) == 2
+    assert sum(item.counts.read for item in items if hasattr(item, "counts")) == 2
 
 
 @pytest.mark.parametrize("schema", [None, TYPES], ids=["dicts", "rows"])
@@ -165,7 +165,7 @@ def test_staged_parquet_is_appended_to_and_replaced(people, tmp_path):
 
 @pytest.mark.parametrize("refitted", [False, True])
 def test_the_files_of_one_split_keep_the_inputs_order(refitted, tmp_path, monkeypatch):
-    monkeypatch.setattr(staging, "_FILE_SIZE", 1)
+    monkeypatch.setattr(stager, "_FILE_SIZE", 1)
     monkeypatch.setattr(text, "_READ_SIZE", 100)
     monkeypatch.setattr(blocks, "BLOCK_SIZE", 1)
     source, out = write(tmp_path / "n.csv", "\n".join(["n", *map(str, range(400))])), tmp_path / "o"

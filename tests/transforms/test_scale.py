@@ -8,24 +8,25 @@ import resource
 import threading
 import time
 from collections import Counter
-from itertools import islice
 
 import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
-from apache_beam.coders import coders
 from apache_beam.runners.portability.fn_api_runner import execution
 
-from beamload.transforms import stores
-from beamload.transforms.loading import publishing
-from beamload.transforms.loading.choosing import Survey, choose
-from beamload.transforms.loading.planning import plan_load
+from beamload.transforms import LoadError, stores
+from beamload.transforms.formats.base import Context
+from beamload.transforms.loading import publishing, sequence
 from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.surveying import survey
+from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.reading import splits
+from beamload.transforms.reading.resolving import Resolution
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.columns import Column
-from beamload.transforms.staging.receipt import Receipt
+from beamload.transforms.staging.receipt import Receipt, Staged
 from beamload.transforms.staging.run import Run
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.local import LocalStore
@@ -167,33 +168,19 @@ def test_no_rows_pass_between_stages(tmp_path, monkeypatch):
     assert 0 < passed[30_000] < 1.1 * passed[10]
 
 
-def test_no_element_grows_with_the_number_of_files(tmp_path, monkeypatch):
-    largest, encode = Counter(), pickle.dumps
-
-    def measuring(value, *settings):
-        encoded = encode(value, *settings)
-        largest[files] = max(largest[files], len(encoded))
-        return encoded
-
-    # Beam pickles every element of ours that passes between stages.
-    monkeypatch.setattr(coders.pickle, "dumps", measuring)
-    monkeypatch.setattr(splits, "_MOST_FILES", 2)
-    for files in (10, 200):
-        for number in range(files):
-            write(tmp_path / f"{files:03}" / f"{number:03}.csv", f"id\n{number}\n")
-        assert load(tmp_path / f"{files:03}", tmp_path / f"{files:03}.duckdb").rows_loaded == files
-    print(f"\nThe largest element's bytes, by files: {dict(largest)}")
-    assert 0 < largest[200] < 1.05 * largest[10]
+def test_a_load_of_too_many_files_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(splits, "MOST_FILES", 2)
+    for number in range(3):
+        write(tmp_path / "in" / f"{number}.csv", f"id\n{number}\n")
+    with pytest.raises(LoadError, match="more than 2 files"):
+        load_steps(tmp_path / "in", tmp_path / "w.duckdb")
 
 
 @pytest.mark.parametrize("size", [10**8, 10**13])
 def test_100_tb_make_a_modest_number_of_splits(size):
-    files = (StoredFile(f"/{number}.csv", size, "1") for number in range(10**14 // size))
-    sizes = [
-        sum(part.end - part.start for part in parts)
-        for group, split_size in splits.grouped(files, lambda file: file.size, None)
-        for parts in splits.parts_of(group, split_size)
-    ]
+    files = [StoredFile(f"/{number}.csv", size, "1") for number in range(10**14 // size)]
+    *pieces, _ = splits.pieces(splits.Listing(Context(ReadOptions()), files))
+    sizes = [sum(part.end - part.start for part in piece.parts) for piece in pieces]
     assert sum(sizes) == 10**14
     assert 10_000 < len(sizes) < 80_000
     assert max(sizes) <= 10**10
@@ -208,25 +195,10 @@ class Listing(LocalStore):
             yield StoredFile(uri, 100_000_000, str(17 * 10**14 + number), f"crc32c:{number:08x}")
 
 
-class Replayed:
-    """A side input: it can be read again, and takes none of the worker's memory."""
-
-    def __init__(self, path, items):
-        self._path, self.count = path, 0
-        with path.open("wb") as stream:
-            for item in items:
-                pickle.dump(item, stream)
-                self.count += 1
-
-    def __iter__(self):
-        with self._path.open("rb") as stream:
-            yield from (pickle.load(stream) for _ in range(self.count))
-
-
 def test_a_load_of_many_files(tmp_path, monkeypatch):
     """The real steps that see every name, and a real ledger. The staged files are made up."""
     request = Request.of("gs://bucket/orders/", tmp_path / "w.duckdb", "t")
-    warehouse, columns, publish = request.warehouse, (Column("id", "INT64"),), DuckDB.publish
+    columns, publish = (Column("id", "INT64"),), DuckDB.publish
     monkeypatch.setattr(stores, "_shared", lambda store, access: Listing(access))
     monkeypatch.setattr(DuckDB, "publish", lambda self, plan, *_: publish(self, plan, [], []))
     run, receipt, clock = Run.new(None, "gs://bucket/staging"), Receipt(), [time.process_time()]
@@ -236,28 +208,20 @@ def test_a_load_of_many_files(tmp_path, monkeypatch):
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
         print(f"\n{step}: {clock[-1] - clock[-2]:.0f} s of CPU, {peak} MB at most so far", end="")
 
-    def chosen(receipt):
-        candidates = Survey(
-            request, Run.new(None, None).load_id, str(tmp_path), receipt
-        ).candidates()
-        for group, _ in splits.grouped(candidates, lambda c: c.file.size, None):
-            yield from choose(group, request, receipt)
-
-    sources = Replayed(tmp_path / "sources", chosen(receipt))
-    done(f"Listing and choosing {sources.count:,} files")
+    chosen = pickle.loads(pickle.dumps(survey(request, run)))
+    done(f"Listing and choosing {len(chosen.files):,} files")
     # A staged file holds 512 MiB, or the end of a split.
-    made_up = (
-        StagedFile(run.new_file(), 1, 10**8, (s.file.uri, 0)) for s in islice(sources, 0, None, 4)
-    )
-    files = Replayed(tmp_path / "staged", made_up)
+    for file in chosen.files[::4]:
+        receipt.files.append(Staged(StagedFile(run.new_file(), 1, 10**8, (file.uri, 0)), columns))
     receipt.note_schema(columns)
-    receipt.tally.counts.update({"writer received": files.count, "staged": files.count})
+    receipt.tally.counts.writer_received = receipt.tally.counts.staged = len(receipt.files)
     clock.append(time.process_time())
-    draft = publishing.gate(plan_load(receipt, sources, warehouse, run, 0), (), warehouse, 0)
+    fitted = sequence.fit_all([Resolution(chosen, Tally(), {}), receipt], request.writer(), run)
     done("Planning")
-    draft = publishing.publish(draft, files, sources, (), (), warehouse, run, None)
-    done(f"Publishing {files.count:,} staged files and the ledger")
-    assert draft.landed.load.rows_loaded == files.count
-    assert list(chosen(again := Receipt())) == []
+    draft = publishing.publish(fitted, request.writer())
+    done(f"Publishing {len(receipt.files):,} staged files and the ledger")
+    assert draft.landed.load.rows_loaded == len(receipt.files)
+    del chosen, fitted, draft
+    again = survey(request, Run.new(None, None))
     done("Skipping them all in the next run")
-    assert again.tally.counts["files skipped"] == FILES
+    assert (again.files, again.tally.counts.files_skipped) == ([], FILES)

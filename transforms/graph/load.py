@@ -1,12 +1,11 @@
 """The graph of a whole load: the steps of `loading.sequence`, on a runner."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
-from beamload.transforms.graph.reading import Outputs, Read
+from beamload.transforms.graph.reading import Read
 from beamload.transforms.graph.rejects import Origin
 from beamload.transforms.graph.steps import batches_of, once, start
 from beamload.transforms.graph.writing import write

@@ -7,7 +7,14 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.pvalue import PCollection
 
-from beamload.transforms.graph.rejects import Origin, common_address, guard, is_ours, mark, origins_above
+from beamload.transforms.graph.rejects import (
+    Origin,
+    common_address,
+    guard,
+    is_ours,
+    mark,
+    origins_above,
+)
 from beamload.transforms.graph.steps import Reading, Step, batches_of, in_one_window, tagged
 from beamload.transforms.mapping.mapper import Mapper, Mapping
 from beamload.transforms.records.rejects import Reject

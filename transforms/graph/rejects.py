@@ -91,7 +91,7 @@ class _Guard(beam.PTransform):
         super().__init__()
         self._terms = origin.max_bad_records, origin.address, access
 
-    def expand(self, facts: tuple[PCollection, ...]) -> PCollection:
+    def expand(self, facts: Any) -> PCollection:
         run = start(facts[0].pipeline)
         return facts | Gather() | "Judge" >> each(_judge, run, *self._terms)
 

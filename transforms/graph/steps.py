@@ -1,12 +1,12 @@
 """What all the PTransforms share: the reader's tuple, labels, shuffles and the run's id."""
 
-from apache_beam.options.pipeline_options import GoogleCloudOptions, PortableOptions
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.options.pipeline_options import GoogleCloudOptions, PortableOptions
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
 import beamload.transforms.graph.coders  # noqa: F401
@@ -63,16 +63,17 @@ class Step(beam.PTransform):
         return self.shown | {name: str(value) for name, value in self.options.given().items()}
 
 
-@beam.ptransform_fn  # type: ignore[untyped-decorator]
-def Gather(facts: PCollection | tuple[PCollection, ...]) -> PCollection:
-    """Brings all elements to one worker, as one iterable.
+class Gather(beam.PTransform):
+    """Brings the elements of one or more collections to one worker, as one iterable.
 
     The graph is a chain of steps with one output each, and what a later step needs is handed
     along it. Side inputs and further outputs would each take a share of Flink's network buffers.
     """
-    facts = facts | beam.Flatten() if isinstance(facts, tuple) else facts
-    keyed = facts | "Key" >> beam.Map(lambda fact: (0, fact)).with_output_types(tuple[int, Any])
-    return keyed | beam.GroupByKey() | "Facts" >> each(lambda group: group[1])
+
+    def expand(self, facts: Any) -> PCollection:
+        facts = facts | beam.Flatten() if isinstance(facts, tuple) else facts
+        keying = beam.Map(lambda fact: (0, fact)).with_output_types(tuple[int, Any])
+        return facts | "Key" >> keying | beam.GroupByKey() | "Facts" >> each(lambda pair: pair[1])
 
 
 def each(step: Callable[..., Any], *arguments: Any) -> beam.PTransform:

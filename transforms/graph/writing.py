@@ -8,7 +8,13 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 
-from beamload.transforms.graph.rejects import Origin, common_address, is_ours, mark_settled, origins_above
+from beamload.transforms.graph.rejects import (
+    Origin,
+    common_address,
+    is_ours,
+    mark_settled,
+    origins_above,
+)
 from beamload.transforms.graph.steps import Gather, each, flat, in_one_window
 from beamload.transforms.loading.planning import fit, plan
 from beamload.transforms.loading.publishing import publish, settle
@@ -51,7 +57,7 @@ class Stage(beam.PTransform):
         super().__init__()
         self._origins, self._writer, self._run = origins, writer, run
 
-    def expand(self, given: tuple[PCollection, PCollection]) -> PCollection:
+    def expand(self, given: Any) -> PCollection:
         (batches, facts), writer, run = given, self._writer, self._run
         rows = _intake(writer, run, trusted=is_ours(batches))
         receipts = [in_one_window(batches) | "Rows" >> rows]

@@ -1,26 +1,24 @@
 """What `beamload check` finds: the steps of a load up to its plan, and nothing published."""
 
-from beamload.transforms.loading.request import Sources, normalized, picked, read_options
-from beamload.transforms.options.base import flag
-from beamload.transforms.records.errors import UsageError
-from beamload.transforms.loading.planning import Fitted
-from beamload.transforms.records.rejects import Reject
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from beamload.transforms.loading.planning import Draft, approve
-from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.planning import Draft, Fitted, approve
+from beamload.transforms.loading.request import Request, Sources, normalized, picked, read_options
 from beamload.transforms.loading.sequence import Stream, fit_all, read_all, shaped, staged
 from beamload.transforms.loading.surveying import Survey, survey
+from beamload.transforms.options.base import flag
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.reading.splits import Listing, list_files
+from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.origins import Order, order_of, origins_of
+from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Schema

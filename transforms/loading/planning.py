@@ -76,7 +76,7 @@ def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Dra
         summed = (
             f._replace(checksum=terms[f.uri].checksum(f)) if f.uri in terms else f
             for f in survey.files
-)
+        )
         load = replace(draft.plan.load, files=tuple(sorted(summed)))
         draft.plan = replace(draft.plan, load=load, removal=Removal(SOURCE_FILE, survey.replaced))
     yield draft

@@ -1,10 +1,11 @@
 """A load in which the warehouse parses the files itself. It needs no pipeline."""
 
 from dataclasses import replace
-from beamload.transforms.loading.surveying import survey
+
 from beamload.transforms.loading.planning import Draft
 from beamload.transforms.loading.publishing import settle
 from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.surveying import survey
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.staging.receipt import Receipt
@@ -30,7 +31,7 @@ def check_pushdown(request: Request, *, transformed: bool) -> None:
 
 
 def push_down(request: Request, run: Run) -> LoadReport:
-    """The warehouse reads, stages and publishes. Survey, choose and settle are those of any load."""
+    """The warehouse reads, stages and publishes. The other steps are those of any load."""
     warehouse, found = request.warehouse, survey(request, run)
     draft = Draft(run, Receipt(found.tally))
     with draft.tally.catching():

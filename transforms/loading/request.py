@@ -1,6 +1,5 @@
 """One load of files into a table, validated. Making one does no IO."""
 
-from beamload.transforms.staging.intake import Writer
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from beamload.transforms.options.writing import LedgerOptions
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.schema.files import is_schema_file, parse_schema
 from beamload.transforms.schema.names import legal_name
+from beamload.transforms.staging.intake import Writer
 from beamload.transforms.warehouses import Warehouse, warehouse_class
 
 Location = str | PathLike[str]

@@ -1,22 +1,22 @@
 """Runs users' functions over batches and rows, and accounts for what they do."""
 
-from collections import abc
-from functools import partial
-from beamload.transforms.mapping.mapper import Mapping
-from beamload.transforms.options.writing import MapOptions
 import traceback
+from collections import abc
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from beamload.transforms.values.batches import Settled, from_arrow, from_rows
+from beamload.transforms.mapping.mapper import Mapping
+from beamload.transforms.options.writing import MapOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import Schema
+from beamload.transforms.values.batches import Settled, from_arrow, from_rows
 from beamload.transforms.values.parsing import Problem, Problems
 from beamload.transforms.values.rejecting import rejects_for, rows_as_json
 
@@ -105,7 +105,9 @@ def _rows(result: Any) -> list[abc.Mapping[str, Any]]:
     # Copies, since a generator may yield one dict again and again, changed.
     several = isinstance(result, Iterable) and not isinstance(result, str | bytes)
     rows = (
-        [dict(row) if isinstance(row, abc.Mapping) else row for row in result] if several else [result]
+        [dict(row) if isinstance(row, abc.Mapping) else row for row in result]
+        if several
+        else [result]
     )
     if wrong := [row for row in rows if not isinstance(row, dict)]:
         raise TypeError(f"it must return a dict, several or None, not {type(wrong[0]).__name__}")

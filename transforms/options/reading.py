@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Options, Texts
+from beamload.transforms.options.listing import ListOptions
 from beamload.transforms.options.writing import RejectOptions
 
 # Flex Templates cannot pass an empty value, nor easily a comma or a space.
@@ -103,7 +104,7 @@ class ParseOptions(Options):
         return codecs.lookup(name).name
 
 
-class ReadOptions(ParseOptions, RejectOptions, Access):
+class ReadOptions(ListOptions, ParseOptions, RejectOptions, Access):
     schema_: Any = Field(
         default=None,
         alias="schema",
@@ -119,7 +120,3 @@ class ReadOptions(ParseOptions, RejectOptions, Access):
         description="The most bytes of input in one piece of work. "
         "By default 64 MiB, and more in a load of over 670 GB.",
     )
-    if_no_files: Literal["fail", "skip"] = Field(
-        default="fail", description="What to do if a source matches no file."
-    )
-

@@ -1,9 +1,8 @@
 """Options of every writer."""
 
-from os import fspath
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Names, Options

@@ -1,17 +1,16 @@
 """Reads a proven split into batches and rejects."""
 
-from typing import Any
-from beamload.transforms.reading.resolving import Split, columns_for
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
 from beamload.transforms import stores
-from beamload.transforms.formats.base import Decoded, Input, Skipped
+from beamload.transforms.formats.base import Decoded, Skipped
 from beamload.transforms.reading.inputs import opened
-from beamload.transforms.reading.resolving import Resolution
+from beamload.transforms.reading.resolving import Resolution, Split, columns_for
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins, with_origins
 from beamload.transforms.records.rejects import Reject

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
-from beamload.transforms.reading.scanning import Guess, Scanned, Scanner, Stretch
-from beamload.transforms.reading.splits import Listing
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from beamload.transforms.formats.base import Context
-from beamload.transforms.reading.scanning import Findings
+from beamload.transforms.reading.scanning import Findings, Guess, Scanned, Scanner, Stretch
+from beamload.transforms.reading.splits import Listing
 from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Binder, Rule, find

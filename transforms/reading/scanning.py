@@ -1,6 +1,5 @@
 """The scan: where each range's records really start, and what the columns hold."""
 
-from beamload.transforms.reading.splits import Listing, Piece
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from beamload.transforms.formats import extension, format_of
 from beamload.transforms.formats.base import Context, Format, Input, Part, Scan
 from beamload.transforms.reading.inputs import opened
+from beamload.transforms.reading.splits import Listing, Piece
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.profile import Profile
@@ -23,8 +23,6 @@ class Stretch(NamedTuple):
     regular: bool
     counted: bool
     """The scan counted its records."""
-
-
 
 
 class Guess(NamedTuple):

@@ -1,20 +1,17 @@
 """From sources to pieces of work, without opening a file."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from beamload.transforms.records.errors import UsageError
-from beamload.transforms.formats.base import Context
-from beamload.transforms.schema.files import load_schema
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from beamload.transforms import stores
 from beamload.transforms.formats import is_compressed
-from beamload.transforms.formats.base import Part
+from beamload.transforms.formats.base import Context, Part
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records import progress
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.records.tally import Tally
+from beamload.transforms.schema.files import load_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.matching import match
 
@@ -64,9 +61,7 @@ def pieces(listing: Listing) -> Iterator[Piece | Listing]:
     yield listing
 
 
-def matched_files(
-    sources: Sequence[str], options: ReadOptions, tally: Tally
-) -> list[StoredFile]:
+def matched_files(sources: Sequence[str], options: ReadOptions, tally: Tally) -> list[StoredFile]:
     """Each file once, however many sources name it."""
     files: dict[str, StoredFile] = {}
     for source in map(stores.normalize, sources):

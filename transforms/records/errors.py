@@ -7,8 +7,6 @@ from typing import Any
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-
-
 class BeamloadError(Exception):
     """Base of every expected error. The command line prints these with no traceback."""
 
@@ -46,5 +44,3 @@ def plural(count: int, noun: str) -> str:
 def printable(text: str) -> str:
     """Escapes control characters, so that a file's content or name cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-

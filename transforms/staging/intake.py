@@ -18,7 +18,7 @@ from beamload.transforms.values.rejecting import rows_as_json, set_aside
 from beamload.transforms.warehouses.base import Warehouse
 
 REJECT_COLUMNS = tuple(Column(*field) for field in REJECT_FIELDS.items())
-_REJECTS_AT_ONCE = 10_000
+_REJECTS_AT_ONCE, _TELLING = 10_000, 1000
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Writer:
 
     @property
     def most_rejects(self) -> float:
-        """Past so many, further work is of no use."""
-        return math.inf if self.rehearses else self.max_bad_records
+        """Past so many the load is sure to fail, and enough is known to say why."""
+        return math.inf if self.rehearses else max(self.max_bad_records, _TELLING)
 
 
 class Intake:

@@ -1,17 +1,15 @@
 """Batches to staged Parquet files, in the schema that they come in."""
 
-from collections.abc import Iterator
-from beamload.transforms.options.access import Access
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from beamload.transforms import stores
+from beamload.transforms.options.access import Access
 from beamload.transforms.records.origins import ORIGINS_KEY, Order, Origins
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema

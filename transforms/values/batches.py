@@ -1,6 +1,5 @@
 """Users' batches and rows as batches of ours: legal names, and only types that a table has."""
 
-from beamload.transforms.records.errors import UsageError
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.errors import LoadError, UsageError, excerpt
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.records.rejects import Originals, Reject
 from beamload.transforms.schema.arrow_types import columns_of

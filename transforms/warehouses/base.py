@@ -1,23 +1,21 @@
 """The interface of a warehouse, and what the writer hands it."""
 
-from dataclasses import field
-from beamload.transforms.warehouses import rules
-from beamload.transforms.warehouses.rules import Table
-from beamload.transforms.schema.evolution import Evolution
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.writing import WriteOptions
-from beamload.transforms.records.errors import LoadError, UsageError, excerpt
+from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.origins import Order
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, FileKey, Load, find_load
+from beamload.transforms.schema.evolution import Evolution
+from beamload.transforms.warehouses import rules
+from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, Load, find_load
+from beamload.transforms.warehouses.rules import Table
 
 
 class StagedFile(NamedTuple):
@@ -80,7 +78,8 @@ class Warehouse(ABC):
     is a `LoadError`.
 
     A load calls `check`, `describe` and `history` before it reads; `columns_after` and
-    `check_plan` to plan; `refusals` on staged rows; then `prepare`, `publish` and, whatever happened, `sweep`.
+    `check_plan` to plan; `refusals` on staged rows; then `prepare`, `publish` and,
+    whatever happened, `sweep`.
     """
 
     Options: ClassVar[type[WriteOptions]] = WriteOptions

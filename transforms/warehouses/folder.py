@@ -1,15 +1,11 @@
 """A folder of Parquet files as a table. A manifest, written last, lists each load's files."""
 
-from collections.abc import Iterable
-from itertools import zip_longest
-from beamload.transforms.records.errors import LoadError
-from beamload.transforms.warehouses.rules import Table, counted
-from beamload.transforms.schema.evolution import side_by_side
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +13,9 @@ import pyarrow.parquet as pq
 
 from beamload.transforms import stores
 from beamload.transforms.options.writing import WriteOptions
-from beamload.transforms.records.errors import UsageError
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.columns import arrow_schema
+from beamload.transforms.schema.evolution import side_by_side
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.ledger import (
@@ -30,6 +27,7 @@ from beamload.transforms.warehouses.ledger import (
     load_cells,
     loads_from,
 )
+from beamload.transforms.warehouses.rules import Table, counted
 
 Manifest = dict[str, Any]
 

@@ -45,6 +45,9 @@ class Harness(ABC):
     def drop(self, table):
         """Drops a table, as a user would."""
 
+    def outlast_the_clock(self):  # noqa: B027
+        """Waits, where the warehouse tells a table's age only roughly."""
+
     @abstractmethod
     def failing(self, fault):
         """A context manager in which one call of `prepare` or `publish` fails, once."""

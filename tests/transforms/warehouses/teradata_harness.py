@@ -7,6 +7,7 @@ and BEAMLOAD_TEST_TERADATA_PASSWORD its password.
 import os
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
@@ -80,6 +81,9 @@ class TeradataHarness(Harness):
     def _let_pass(time):
         """The dictionary has whole seconds, so a table made at once seems older than the load."""
         sleep(max(time.total_seconds(), 0))
+
+    def outlast_the_clock(self):
+        time.sleep(2.1)
 
     def drop(self, table):
         self.sql(f"DROP TABLE {quoted(table)}")

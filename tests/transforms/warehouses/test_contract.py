@@ -121,7 +121,7 @@ class TestLedger:
         assert names(ALL_FILES) == ["ab", "cd"]
         assert names(NO_FILES) == ["", ""]
         assert names(FileFilter(after=1)) == ["", "cd"]
-        assert names(FileFilter(among={f"{site.inbox}/{name}.csv" for name in "bc"})) == ["b", "c"]
+        assert names(FileFilter(uris={f"{site.inbox}/{name}.csv" for name in "bc"})) == ["b", "c"]
 
     def test_a_load_holds_no_earlier_file_but_those_it_lists(self, site, monkeypatch):
         listed = site.put("a.csv", ONE)
@@ -175,6 +175,25 @@ class TestLedger:
         site.harness.drop("t")
         site.load(site.put("b.csv", TWO))
         assert site.load().rows_loaded == 2
+
+    def test_a_table_that_was_made_anew_by_hand_starts_afresh(self, site):
+        site.load(site.put("a.csv", ONE))
+        site.harness.drop("t")
+        site.harness.outlast_the_clock()
+        site.harness.create("t", parse_schema("id:INT64,name:STRING"))
+        assert [site.load().rows_loaded for _ in range(2)] == [2, 0]
+
+    def test_a_table_that_was_only_emptied_keeps_its_history(self, site):
+        site.load(site.put("a.csv", ONE))
+        site.warehouse().run_sql("DELETE FROM t WHERE 1 = 1")
+        assert (site.load().files_skipped, site.rows()) == (1, [])
+
+    def test_an_append_reads_the_ledger_once_before_the_lock(self, site, monkeypatch):
+        site.load(site.put("a.csv", ONE))
+        kind, calls = type(site.warehouse()), []
+        history = kind.history
+        monkeypatch.setattr(kind, "history", lambda *given: calls.append(1) or history(*given))
+        assert (site.load(site.put("b.csv", TWO)).rows_loaded, len(calls)) == (2, 1)
 
     def test_tables_have_their_own_histories(self, site):
         site.put("a.csv", ONE)
@@ -338,6 +357,34 @@ class TestRejects:
         ]
         assert [row[5:] for row in kept] == [("x,Nobody", None), ("2,Bob,extra", None)]
         assert (site.rows(), site.leftovers()) == ([ANN], [])
+
+    def test_a_merge_that_fails_on_its_keys_saves_none(self, site):
+        site.put("a.csv", self.BAD + "1,Again\n")
+        with pytest.raises(LoadError, match="several rows for one key"):
+            site.load(schema="id:INT64", max_bad_records=2, if_exists="merge", key="id")
+        assert site.harness.tables() == set()
+
+    @pytest.mark.parametrize("to_file", [False, True])
+    def test_a_load_that_the_warehouse_refuses_keeps_none(self, site, to_file, monkeypatch):
+        site.put("a.csv", self.BAD)
+        kind, file = type(site.warehouse()), site.inbox.parent / "bad.jsonl"
+        options = {"schema": "id:INT64", "max_bad_records": 2, "load_id": "night"}
+        options |= {"rejects": file} if to_file else {}
+
+        def kept():
+            return len(file.read_text().splitlines() if to_file else site.rows("t_rejects"))
+
+        def refusing(warehouse, *arguments, publish=kind.publish):
+            if warehouse.table == "t":
+                raise LoadError("Refused.")
+            return publish(warehouse, *arguments)
+
+        with monkeypatch.context() as patch, pytest.raises(LoadError, match="Refused"):
+            patch.setattr(kind, "publish", refusing)
+            site.load(**options)
+        assert kept() == 0
+        site.load(**options)
+        assert (kept(), site.leftovers()) == (2, [])
 
     def test_bytes_that_are_not_text_are_kept(self, site):
         site.load(site.put("a.csv", b"id,name\n1,Ann\n2,Zo\xeb\n"), max_bad_records=1)

@@ -19,6 +19,8 @@ from beamload.transforms import (
     WriteToBigQuery,
     WriteToDuckDB,
 )
+from beamload.transforms.loading import sequence
+from beamload.transforms.loading.publishing import publish
 from beamload.transforms.reading import resolving
 from tests import support
 from tests.support import run, write
@@ -79,13 +81,19 @@ def test_a_failure_at_every_call_of_publishing(site, action, after):
 
 @pytest.mark.parametrize("same_file", [True, False])
 @pytest.mark.usefixtures("atomic_job_ids")
-def test_two_loads_at_once(site, delivery, same_file):
+def test_two_loads_at_once(site, delivery, same_file, monkeypatch):
     other = delivery if same_file else site.put("other.csv", "id,name\n4,Di\n")
     both_have_read = threading.Barrier(2, timeout=60)
 
+    def publishing(*arguments):
+        both_have_read.wait()
+        return publish(*arguments)
+
+    monkeypatch.setattr(sequence, "publish", publishing)
+
     def load(source):
         try:
-            return site.load(source, before_publishing=both_have_read.wait).status
+            return site.load(source).status
         except LoadError as error:
             return str(error)
 
@@ -126,7 +134,7 @@ def test_a_source_replaced_between_scan_and_read(site, delivery, monkeypatch):
         write(delivery, DELIVERY.replace("Cy", "Di"))
         return resolving.resolve(*arguments)
 
-    monkeypatch.setattr(support, "resolve", replacing)
+    monkeypatch.setattr(sequence, "resolve", replacing)
     with pytest.raises(LoadError, match=r"new\.csv .*(replaced|changed)"):
         site.load(delivery)
     assert (site.rows(), site.leftovers()) == (OLD, [])

@@ -5,7 +5,6 @@ writes its intent, submits the job under the turn's id with a label that names t
 writes the outcome. Whoever finds an intent with no outcome asks the job, so a crash loses nothing.
 """
 
-from beamload.transforms.records.errors import UnavailableError
 import tempfile
 import uuid
 from collections import defaultdict
@@ -18,7 +17,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.schema.columns import Column, arrow_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.bigquery import tables

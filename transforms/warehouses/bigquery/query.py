@@ -116,7 +116,7 @@ class Queries:
             if job := service.ran(f"{key}_{len(queries)}"):
                 yield self._result(job, name)
                 return
-            target.check()
+            target.admitted()
         for number, query in enumerate(queries, 1):
             if defaults.dataset:
                 dataset = replace(defaults, project=project).dataset_name(defaults.dataset)
@@ -134,7 +134,7 @@ class Queries:
             flatten = not options.no_flatten_results
             query = query | {"allowLargeResults": True, "flattenResults": flatten}
         target.make_dataset()
-        table = target.check()
+        table = target.admitted()
         if not target.needs_sql(table) and not (table and options.if_exists == "replace"):
             job = service.run(self._work(query | target.writing_any_columns(table)), _ACTION, key)
             if table is None:

@@ -1,10 +1,10 @@
 """The SQL that moves rows out of a scratch table. Each change is one statement, so it is atomic."""
 
-from beamload.transforms.warehouses.base import Removal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from beamload.transforms.schema.columns import SOURCE_FILE, Column
+from beamload.transforms.schema.columns import Column
+from beamload.transforms.warehouses.base import Removal
 from beamload.transforms.warehouses.bigquery.fields import (
     Fields,
     by_name,

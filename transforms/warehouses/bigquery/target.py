@@ -1,8 +1,5 @@
 """The table that a load or a query writes: its checks, its changes and the job that fills it."""
 
-from beamload.transforms.warehouses import rules
-from beamload.transforms.warehouses.base import Removal
-from beamload.transforms.warehouses.rules import Table
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,12 +8,15 @@ from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import Evolution
-from beamload.transforms.warehouses.keys import duplicate_keys_error
+from beamload.transforms.warehouses import rules
+from beamload.transforms.warehouses.base import Removal
 from beamload.transforms.warehouses.bigquery import fields, statements, tables
 from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of, fields_of
 from beamload.transforms.warehouses.bigquery.names import DatasetName, TableName, digest
 from beamload.transforms.warehouses.bigquery.service import Job, Resource, Service, Work
 from beamload.transforms.warehouses.bigquery.statements import Transfer
+from beamload.transforms.warehouses.keys import duplicate_keys_error
+from beamload.transforms.warehouses.rules import Table
 
 Writing = BigQueryOptions | QueryOptions
 

@@ -1,11 +1,8 @@
 """BigQuery as the destination of a load."""
 
-from beamload.transforms.warehouses import rules
-from beamload.transforms.warehouses.rules import Table
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -14,10 +11,10 @@ from beamload.transforms.options.bigquery import BigQueryAccess, BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.columns import Column
+from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.bigquery import fields, staged, tables
 from beamload.transforms.warehouses.bigquery import values as limits
-from beamload.transforms.warehouses.bigquery.fields import fields_of
 from beamload.transforms.warehouses.bigquery.ledger import Ledger
 from beamload.transforms.warehouses.bigquery.names import Defaults, JobName, TableName
 from beamload.transforms.warehouses.bigquery.pushdown import Pushdown
@@ -26,6 +23,7 @@ from beamload.transforms.warehouses.bigquery.service import Resource, Service, W
 from beamload.transforms.warehouses.bigquery.statements import statement
 from beamload.transforms.warehouses.bigquery.target import Target, check_combination, replaces_table
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
+from beamload.transforms.warehouses.rules import Table
 
 _PUSHDOWN_ONLY = ("projection_fields", "autodetect", "load_config")
 _Step = Callable[[Load, Resource | None], tuple[Load, Work]]

@@ -1,6 +1,5 @@
 """Reading and changing the shape of a DuckDB table."""
 
-from beamload.transforms.warehouses.keys import quoted
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +8,10 @@ import duckdb
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.warehouses.rules import Table
 from beamload.transforms.warehouses.duckdb.connection import Connection
 from beamload.transforms.warehouses.duckdb.types import column_for, sql_type
+from beamload.transforms.warehouses.keys import quoted
+from beamload.transforms.warehouses.rules import Table
 
 _WHERE = (
     "database_name = current_database() AND lower(schema_name) = lower(?) "
@@ -103,7 +103,9 @@ class DuckTable:
     def _comments(self) -> dict[str, str | None]:
         columns = self._catalog("column_name, comment FROM duckdb_columns()")
         return {
-            **{f"TABLE {self.sql}": row[0] for row in self._catalog("comment FROM duckdb_tables()")},
+            **{
+                f"TABLE {self.sql}": row[0] for row in self._catalog("comment FROM duckdb_tables()")
+            },
             **{f"COLUMN {self.sql}.{quoted(name)}": comment for name, comment in columns},
         }
 

@@ -1,6 +1,5 @@
 """DuckDB's types and ours, in both directions."""
 
-from beamload.transforms.warehouses.keys import quoted
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from beamload.transforms.schema.columns import DECIMALS, Column
+from beamload.transforms.warehouses.keys import quoted
 
 _SQL_TYPES = {
     "STRING": "VARCHAR",

@@ -1,12 +1,10 @@
 """Loads into DuckDB. Columns, rows and ledger change in one transaction."""
 
-from datetime import UTC, datetime
-from beamload.transforms.warehouses.keys import STAGED, quoted, winners
-from beamload.transforms.warehouses.rules import Table
 import glob
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,7 @@ from beamload.transforms import stores
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import DECIMALS, SOURCE_FILE, Column
+from beamload.transforms.schema.columns import DECIMALS, Column
 from beamload.transforms.warehouses.base import (
     Landed,
     Plan,
@@ -27,6 +25,7 @@ from beamload.transforms.warehouses.duckdb import types
 from beamload.transforms.warehouses.duckdb.connection import Connection, connected
 from beamload.transforms.warehouses.duckdb.tables import DuckTable
 from beamload.transforms.warehouses.duckdb.types import sql_type
+from beamload.transforms.warehouses.keys import STAGED, quoted, winners
 from beamload.transforms.warehouses.ledger import (
     BATCH_ROWS,
     LEDGER_COLUMNS,
@@ -40,6 +39,7 @@ from beamload.transforms.warehouses.ledger import (
     load_cells,
     loads_from,
 )
+from beamload.transforms.warehouses.rules import Table
 
 
 class DuckDB(Warehouse):
@@ -118,7 +118,7 @@ class DuckDB(Warehouse):
         return table, ledger
 
     def _describe(self, table: DuckTable, ledger: DuckTable) -> Table | None:
-        """One that lacks the mark of our loads was made anew, unless it was copied with its rows."""
+        """One that lacks our loads' mark was made anew, unless it was copied with its rows."""
         found = table.describe()
         if found and found.empty and not table.is_marked() and ledger.describe():
             marking = f"FROM {ledger.sql} WHERE table_name = ? AND format_version > 1 LIMIT 1"

@@ -5,23 +5,20 @@ table appears already filled, or the DROP of the columns that a replace leaves o
 comes first, on its own, and changes no row.
 """
 
-from collections.abc import Callable
-from beamload.transforms.warehouses.rules import Table
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
-from beamload.transforms.schema.columns import SOURCE_FILE
 from beamload.transforms.warehouses.base import Landed, Plan
 from beamload.transforms.warehouses.ledger import FileFilter, Load, find_load
+from beamload.transforms.warehouses.rules import Table
 from beamload.transforms.warehouses.teradata import merging
 from beamload.transforms.warehouses.teradata.alterations import (
     Alterations,
     alterations,
-    visible,
     comments,
     renames,
+    visible,
 )
 from beamload.transforms.warehouses.teradata.bulk import IS_DATA, Share, count_error, widest
 from beamload.transforms.warehouses.teradata.catalog import Catalog, Layout
@@ -44,7 +41,12 @@ class Publication:
     """One try at publishing, in one session."""
 
     def __init__(
-        self, catalog: Catalog, plan: Plan, shares: Sequence[Share], options: TeradataOptions, admit: Callable[[Plan, Sequence[Load], Table | None], Load],
+        self,
+        catalog: Catalog,
+        plan: Plan,
+        shares: Sequence[Share],
+        options: TeradataOptions,
+        admit: Callable[[Plan, Sequence[Load], Table | None], Load],
     ) -> None:
         self._catalog, self._session, self._admit = catalog, catalog.session, admit
         self._plan, self._shares, self._options = plan, shares, options

@@ -4,7 +4,6 @@ CSV and JSON are read as text and cast afterwards. A value that does not fit the
 where a typed foreign table would skip its record.
 """
 
-from beamload.transforms.warehouses.rules import Table, among
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +20,7 @@ from beamload.transforms.schema.forms import ORDERS
 from beamload.transforms.schema.names import source_name
 from beamload.transforms.warehouses.base import Plan, Warehouse
 from beamload.transforms.warehouses.ledger import Load
+from beamload.transforms.warehouses.rules import Table, among
 from beamload.transforms.warehouses.teradata import sampling
 from beamload.transforms.warehouses.teradata.bulk import (
     DIGEST,

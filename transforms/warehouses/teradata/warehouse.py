@@ -1,9 +1,5 @@
 """The `Warehouse` interface over Teradata's sessions."""
 
-from beamload.transforms.warehouses.rules import Table
-from beamload.transforms.records.errors import UnavailableError
-from beamload.transforms.warehouses.teradata.publishing import described
-from beamload.transforms.warehouses.teradata.merging import comparable
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -13,17 +9,19 @@ import pyarrow as pa
 
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
-from beamload.transforms.records.errors import LoadError, UsageError, excerpt
+from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError, excerpt
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
+from beamload.transforms.warehouses.rules import Table
 from beamload.transforms.warehouses.teradata import refusals, types
 from beamload.transforms.warehouses.teradata.address import check_name, driver_parameters
-from beamload.transforms.warehouses.teradata.alterations import check_limits, visible
+from beamload.transforms.warehouses.teradata.alterations import check_limits
 from beamload.transforms.warehouses.teradata.bulk import Share, Transfer
 from beamload.transforms.warehouses.teradata.catalog import Catalog
-from beamload.transforms.warehouses.teradata.publishing import Publication
+from beamload.transforms.warehouses.teradata.merging import comparable
+from beamload.transforms.warehouses.teradata.publishing import Publication, described
 from beamload.transforms.warehouses.teradata.pushdown import Pushdown
 from beamload.transforms.warehouses.teradata.session import (
     NO_LOAD_SLOT,

@@ -7,13 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from beamload.transforms import stores
-from beamload.transforms.loading.planning import table_columns
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import arrow_schema
+from beamload.transforms.schema.columns import SOURCE_FILE, arrow_schema
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.stores import StoredFile
-from beamload.transforms.warehouses.base import Plan, StagedFile
+from beamload.transforms.warehouses.base import Plan, Removal, StagedFile
 from beamload.transforms.warehouses.bigquery import BigQuery
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, Load
 from tests.servers.proxy import Answer, Edit
@@ -31,6 +30,7 @@ class Staged:
 
     def publish(self):
         try:
+            self.warehouse.check_plan(self.plan)
             return self.warehouse.publish(self.plan, self.files, [])
         finally:
             self.warehouse.sweep(self.plan.run)
@@ -51,7 +51,7 @@ class Loader:
             warehouse.history(),
             parse_schema(schema),
         )
-        columns = table_columns(warehouse, existing, incoming)
+        columns = warehouse.columns_after(existing, incoming)
         names, files = [column.name for column in incoming], []
         staged = tuple(find(columns, name) for name in names)
         for number, rows in enumerate(parts):
@@ -65,10 +65,11 @@ class Loader:
             warehouse.options.if_exists,
             rows_loaded=sum(map(len, parts)),
             files=(StoredFile(source or f"/{run}.csv", 1, "1"),),
-            fresh=existing is None or warehouse.replaces_table,
         )
         seen = history[-1].sequence if history else 0
-        plan = Plan(load, existing, columns, staged, run, self.staging, seen, replaced)
+        plan = Plan(
+            load, existing, columns, staged, run, self.staging, seen, Removal(SOURCE_FILE, replaced)
+        )
         return Staged(warehouse, plan, files)
 
     def __call__(self, *arguments, **options):

@@ -8,7 +8,8 @@ import pytest
 
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.bigquery import ledger
-from beamload.transforms.warehouses.ledger import ALL_FILES, FileFilter, counted
+from beamload.transforms.warehouses.ledger import ALL_FILES, FileFilter
+from beamload.transforms.warehouses.rules import counted
 from tests.servers.proxy import LOST_REPLY, Answer
 from tests.transforms.warehouses.bigquery.loading import LEDGER, TURN, jobs, pretend
 from tests.transforms.warehouses.bigquery_harness import breaking
@@ -206,4 +207,4 @@ def test_a_long_ledger_gives_the_same_files_as_a_short_one(load, monkeypatch):
     load("n:INT64", [(2,)], source="/b.csv")
     assert sources(load) == [["/a.csv"], ["/b.csv"]]
     assert sources(load, FileFilter(after=1)) == [[], ["/b.csv"]]
-    assert sources(load, FileFilter(among={"/a.csv", "/c.csv"})) == [["/a.csv"], []]
+    assert sources(load, FileFilter(uris={"/a.csv", "/c.csv"})) == [["/a.csv"], []]

@@ -7,8 +7,11 @@ from decimal import Decimal
 
 import pytest
 
+from beamload.transforms.loading.surveying import look
 from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.files import parse_schema
+from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.bigquery import staged
 from tests.servers.proxy import Answer
 from tests.transforms.warehouses.bigquery.loading import LEDGER, TURN, edit, jobs, pretend
@@ -265,7 +268,7 @@ def test_what_can_be_known_beforehand(load, table, options, complaint):
     load.cloud.create("view", [], view={"query": "SELECT 1 AS n"})
     load.cloud.create("plain", [{"name": "n", "type": "INT64"}])
     with pytest.raises(LoadError, match=complaint):
-        load.warehouse(table, **options).check(load.staging)
+        look(load.warehouse(table, **options), Run.new(None, load.staging), Tally())
     assert load.cloud.tables() == ["plain", "view"]
 
 

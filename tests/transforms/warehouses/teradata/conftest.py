@@ -2,16 +2,18 @@ import pyarrow as pa
 import pytest
 import tenacity
 
+from beamload.transforms.loading.planning import fit, plan
+from beamload.transforms.loading.publishing import publish, settle
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.files import parse_schema
+from beamload.transforms.staging.intake import Writer
 from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.staging.run import Run
 from beamload.transforms.staging.stager import Stager
 from beamload.transforms.warehouses.teradata import bulk, session
-from tests.support import Writing
 from tests.transforms.warehouses.teradata_harness import stand_in
 
 
@@ -40,17 +42,32 @@ class Loader:
         for number, values in enumerate(files):
             columns = parse_schema(schema) or columns_of(pa.record_batch(values).schema)
             batch = pa.record_batch(values, schema=arrow_schema(columns))
-            receipt.tally.counts["writer received"] += len(batch)
+            receipt.tally.counts.writer_received += len(batch)
             stager.add(batch, columns, Origins.run("in", 1, len(batch)), ("in", number))
             stager.close()
-        return Writing(warehouse, run, warehouse.options.max_bad_records, receipt, stager.files)
+        writer = Writer(warehouse, warehouse.options.max_bad_records)
+        return Planned(writer, list(plan([receipt], writer, run)))
 
     def __call__(self, *files, **options):
-        writing = self.plan(*files, **options)
-        self.rejects, report = writing.rejects, writing.publish()
+        planned = self.plan(*files, **options)
+        report, self.rejects = planned.publish(), planned.draft.tally.examples
         if report.failure:
             raise LoadError(report.failure)
         return report
+
+
+class Planned:
+    def __init__(self, writer, works):
+        self.writer, self.warehouse, self.works, self.draft = (
+            writer,
+            writer.warehouse,
+            works,
+            works[-1],
+        )
+
+    def publish(self):
+        self.draft = publish([fit(work, self.writer) for work in self.works], self.writer)
+        return settle(self.draft, self.writer)
 
 
 @pytest.fixture

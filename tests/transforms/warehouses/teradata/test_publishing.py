@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from beamload.transforms.records.errors import LoadError
-from beamload.transforms.warehouses.ledger import counted
+from beamload.transforms.warehouses.rules import counted
 from tests.teradata_stand_in.errors import Refused
 
 LEDGER = "_beamload_loads"
