@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from beamload.transforms.options.access import Access
+from beamload.transforms.options.listing import ListOptions
 from beamload.transforms.options.reading import ReadOptions
 
 IN_TERADATA = (
@@ -20,7 +21,7 @@ IN_BIGQUERY = (*IN_TERADATA, "null_marker", "date_format", "allow_jagged_rows")
 """In a load job, and in an external table."""
 
 # These have no bearing on what a file's bytes mean.
-_NOT_OF_PARSING = ("if_no_files", "split_size", *Access.names())
+_NOT_OF_PARSING = ("split_size", *ListOptions.names(), *Access.names())
 
 
 def not_taken(reading: ReadOptions, taken: Collection[str]) -> str | None:
