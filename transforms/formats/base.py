@@ -60,6 +60,8 @@ class Scan:
 
     profiles: dict[Hashable, Profile] = field(default_factory=dict)
     """One for each set of columns that occur together."""
+    columns: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each file's URI, the top-level source keys that the file or range has, in order."""
     records: int | None = 0
     """None if only reading will tell."""
     regular: bool = True

@@ -55,10 +55,23 @@ class ParseOptions(Options):
         default=(), description="CSV text that means NULL, besides an empty field."
     )
     date_format: str | None = Field(
-        default=None, description="How dates are spelled, such as %d/%m/%Y or DD/MM/YYYY."
+        default=None,
+        description="How dates are spelled, such as %d/%m/%Y or DD/MM/YYYY; "
+        "%s for seconds since 1970.",
+    )
+    first_year: int | None = Field(
+        default=None,
+        ge=1,
+        le=9900,
+        description="The earliest year that two digits can mean: with 1950, 49 is 2049.",
     )
     decimal_separator: Literal[".", ","] | None = Field(
         default=None, description="Settles numbers such as 1,234 that can be read in two ways."
+    )
+    records_path: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The keys that lead to the array of records in a JSON document, as in a.b.",
     )
     allow_jagged_rows: bool = Field(
         default=False, description="Read the missing last fields of a CSV row as NULL."
@@ -84,6 +97,8 @@ class ParseOptions(Options):
     @field_validator("date_format")
     @classmethod
     def _strptime_format(cls, text: str | None) -> str | None:
+        if text == "%s":
+            return text
         if text and "%" not in text:
             text = _DATE_WORD.sub(lambda match: f"%{match.lastgroup}", text)
         codes = "".join(re.findall("%(.)", text or ""))

@@ -116,9 +116,13 @@ class Csv(Format):
         if end is not None:
             scan.next = max(part.start, self.text.mark + self.dialect.data_start)
         grammar, last, records = Grammar(self.dialect), None, 0
-        for block, fitting, lines in grammar.records(
-            self._blocks(chain([source], inputs)), end, profiler.pattern
-        ):
+
+        def noted() -> Iterator[Input]:
+            for each in chain([source], inputs):
+                scan.columns[each.part.file.uri] = self.dialect.keys
+                yield each
+
+        for block, fitting, lines in grammar.records(self._blocks(noted()), end, profiler.pattern):
             scan.records = records = records + len(block)
             scan.lines += lines
             scan.next = block.end if end is not None else None
