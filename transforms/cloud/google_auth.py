@@ -13,7 +13,7 @@ from google.auth.transport.requests import AuthorizedSession
 from google.oauth2 import service_account
 from requests.adapters import HTTPAdapter
 
-from beamload.transforms.cloud import secret_manager
+from beamload.transforms.cloud import retries, secret_manager
 from beamload.transforms.cloud.secret_text import secret_text
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import LoadError
@@ -38,6 +38,7 @@ def google_session(access: Access, emulator_variable: str = "") -> AuthorizedSes
     session = AuthorizedSession(AnonymousCredentials() if emulated else google_credentials(access))
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    session.hooks["response"].append(lambda response, **_: retries.answered(response.url))
     return session
 
 

@@ -1,21 +1,23 @@
 """Calls to Google's services: retried while the fault is passing, then explained."""
 
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
 
 import requests
 import urllib3
-from google.api_core.exceptions import GoogleAPICallError
+from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.auth.exceptions import GoogleAuthError, TransportError
 
 from beamload.transforms.cloud import retries
-from beamload.transforms.records.errors import LoadError
 
 _BROKEN_CONNECTION = (
     ConnectionError,
     HTTPException,
+    TimeoutError,
     TransportError,
+    ssl.SSLError,
     requests.ConnectionError,
     requests.Timeout,
     requests.exceptions.ChunkedEncodingError,
@@ -40,12 +42,20 @@ def explained(action: str) -> Iterator[None]:
     """Turns a client's error into "Cannot <action>: cause. Fix."."""
     try:
         yield
-    except (GoogleAPICallError, GoogleAuthError, *_BROKEN_CONNECTION) as error:
-        raise LoadError(f"Cannot {action}: {_cause_and_fix(error)}") from error
+    except (GoogleAPICallError, GoogleAuthError, RetryError, *_BROKEN_CONNECTION) as raised:
+        error = raised.cause if isinstance(raised, RetryError) else raised
+        message = f"Cannot {action}: {_cause_and_fix(error)}"
+        raise retries.failure(message, error, passing=is_passing(error)) from error
 
 
 def _cause_and_fix(error: BaseException) -> str:
-    if host := retries.unreachable_host(error):
+    host = retries.unreachable_host(error)
+    if retries.bad_certificate(error):
+        return (
+            f"the certificate of {host} is not trusted. Behind a proxy that opens TLS, set "
+            "REQUESTS_CA_BUNDLE to the file of its authority."
+        )
+    if host:
         return f"{host} does not answer. Check the network, and any *_EMULATOR_HOST variable."
     if isinstance(error, _BROKEN_CONNECTION):
         return "the connection kept breaking. Check the network, and try again."

@@ -1,10 +1,14 @@
 """One policy for the passing faults of every cloud service."""
 
+import ssl
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import tenacity
-from urllib3.exceptions import ConnectTimeoutError, SSLError
+from urllib3.exceptions import ConnectTimeoutError
+
+from beamload.transforms.records.errors import LoadError, UnavailableError
 
 Result = TypeVar("Result")
 
@@ -13,33 +17,51 @@ TIMEOUT = (10, 120)
 """Seconds to connect, and to wait for the next byte."""
 
 _PATIENCE = 180
-# An endpoint that takes no connection is usually a wrong address, which waiting does not mend.
+# A host that has never taken a connection is usually a wrong address, which waiting does not mend.
 _PATIENCE_WITH_NO_CONNECTION = 5
+_FEWEST_TRIES = 3
+_answered: set[str] = set()
 
 
 def retried(call: Callable[[], Result], is_passing: Callable[[BaseException], bool]) -> Result:
     """Calls again, with back-off, while the error is a passing one; then raises the last."""
     return tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_passing),
+        retry=tenacity.retry_if_exception(lambda e: is_passing(e) and not bad_certificate(e)),
         wait=tenacity.wait_random_exponential(0.1, max=20),
         stop=_out_of_patience,
         reraise=True,
     )(call)
 
 
+def answered(url: str) -> None:
+    """Notes that a host exists, so that it is waited for when it next takes no connection."""
+    parts = urlsplit(url)
+    _answered.add(f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}")
+
+
+def failure(message: str, error: BaseException, *, passing: bool) -> LoadError:
+    """The error to raise once `retried` has given up. A runner retries an `UnavailableError`."""
+    return (UnavailableError if passing and not bad_certificate(error) else LoadError)(message)
+
+
 def unreachable_host(error: BaseException | None) -> str | None:
     """The host that no connection could be made to, if that is what went wrong."""
     causes = list(_causes(error))
-    if not any(isinstance(cause, ConnectTimeoutError | SSLError) for cause in causes):
+    if not any(isinstance(c, ConnectTimeoutError | ssl.SSLCertVerificationError) for c in causes):
         return None
     places = [getattr(cause, "conn", None) or getattr(cause, "pool", None) for cause in causes]
     return next((f"{place.host}:{place.port}" for place in places if place), "the service")
 
 
+def bad_certificate(error: BaseException | None) -> bool:
+    return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error))
+
+
 def _out_of_patience(state: tenacity.RetryCallState) -> bool:
-    dead = unreachable_host(state.outcome.exception() if state.outcome else None)
+    host = unreachable_host(state.outcome.exception() if state.outcome else None)
+    patience = _PATIENCE_WITH_NO_CONNECTION if host and host not in _answered else _PATIENCE
     elapsed = (state.seconds_since_start or 0) + state.upcoming_sleep
-    return elapsed > (_PATIENCE_WITH_NO_CONNECTION if dead else _PATIENCE)
+    return elapsed > patience and state.attempt_number >= _FEWEST_TRIES
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -65,6 +65,7 @@ def test_a_service_that_stays_down_is_explained(cloud, proxy, monkeypatch):
 
 def test_a_dead_endpoint_is_named(cloud, dead_url, monkeypatch):
     monkeypatch.setattr(retries, "_PATIENCE_WITH_NO_CONNECTION", 0.3)
+    monkeypatch.setattr(retries, "_answered", set())
     cloud.point_at(dead_url)
     with pytest.raises(LoadError, match=f"{dead_url.removeprefix('http://')} does not answer"):
         listed(cloud.uri("a.csv"))
