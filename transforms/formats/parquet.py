@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, BinaryIO
 
@@ -45,7 +45,9 @@ class Parquet(Format):
             with _explained(source.part.file):
                 file = _File(source)
                 if file.schema not in profiles:
-                    profiles[file.schema] = profile_of(columns_of(file.schema), file.uri)
+                    columns = tuple(replace(c, untyped=False) for c in columns_of(file.schema))
+                    profiles[file.schema] = profile_of(columns, file.uri)
+                scan.columns[file.uri] = tuple(profiles[file.schema].fields or ())
                 if names := file.columns_with_null_items():
                     for batch in file.batches(file.reader, names):
                         note_null_items(profiles[file.schema], batch.to_struct_array())

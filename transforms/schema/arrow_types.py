@@ -5,7 +5,15 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from beamload.transforms.schema.columns import DETAILS_KEY, TYPE_KEY, Column, Schema, decimal_column
+from beamload.transforms.schema.columns import (
+    DETAILS_KEY,
+    SOURCE_KEY,
+    TYPE_KEY,
+    UNTYPED_KEY,
+    Column,
+    Schema,
+    decimal_column,
+)
 
 _PLAIN = [
     (pa.types.is_null, "NULL"),
@@ -30,10 +38,15 @@ def columns_of(schema: pa.Schema, *, keep_required: bool = False) -> Schema:
 
 def column_of(field: pa.Field, keep_required: bool = False) -> Column:
     column = _column(field.name, field.type, keep_required)
-    if column.type == "STRING" and TYPE_KEY in (field.metadata or {}):
-        column = replace(column, type=field.metadata[TYPE_KEY].decode())
-    if keep_required and DETAILS_KEY in (field.metadata or {}):
-        declared = replace(column, **json.loads(field.metadata[DETAILS_KEY]))
+    metadata = field.metadata or {}
+    if column.type == "STRING" and TYPE_KEY in metadata:
+        column = replace(column, type=metadata[TYPE_KEY].decode())
+    if SOURCE_KEY in metadata or UNTYPED_KEY in metadata:
+        source = metadata[SOURCE_KEY].decode() if SOURCE_KEY in metadata else None
+        untyped = UNTYPED_KEY in metadata and column.type == "STRING"
+        column = replace(column, source_name=source, untyped=untyped)
+    if keep_required and DETAILS_KEY in metadata:
+        declared = replace(column, **json.loads(metadata[DETAILS_KEY]))
         # A user's code may have changed the type and kept the metadata.
         column = declared if declared.arrow_type == field.type else column
     if keep_required and not field.nullable and column.mode == "NULLABLE":

@@ -6,7 +6,7 @@ Types come from the declared schema, else from the existing table, else from all
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import lru_cache, reduce
 
 from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.schema.columns import DECIMALS, Column, Schema
@@ -23,9 +23,10 @@ from beamload.transforms.schema.inference import (
     spelling_for,
 )
 from beamload.transforms.schema.names import (
-    distinct_names,
+    column_names,
     is_unnamed,
     legal_name,
+    likeness,
     name_key,
     source_name,
 )
@@ -57,7 +58,8 @@ class Binder:
     table_yields: bool = False
     """The table is being replaced, so its types hold only where every value fits them."""
     drop_unknown: bool = False
-    keep_null_type: bool = False
+    of_batches: bool = False
+    """The keys are the names of columns, not of files' fields, and a NULL type can wait."""
     notes: list[str] = field(default_factory=list)
     whys: dict[str, str] = field(default_factory=dict)
 
@@ -65,10 +67,12 @@ class Binder:
         self, layouts: Sequence[Profile], declared: Schema = (), table: Schema = (), path: str = ""
     ) -> tuple[Rule, ...]:
         """`layouts` has a profile for each set of columns that occur together in a file."""
-        groups = _same_columns(layouts)
+        groups = _same_columns(layouts, table)
         keys = [sources[0] for sources, _ in groups]
+        feeds = [profile.source if self.of_batches else sources[0] for sources, profile in groups]
+        names = column_names(keys, feeds, table, replaced=self.table_yields)
         rules = []
-        for name, (sources, profile) in zip(distinct_names(keys), groups, strict=True):
+        for name, feed, (sources, profile) in zip(names, feeds, groups, strict=True):
             given, known = find(declared, name), find(table, name)
             label = path + (source_name(sources[0]) or name)
             if not (given or known):
@@ -83,8 +87,11 @@ class Binder:
                 was = excerpt(label) if not is_unnamed(sources[0]) else "with no name"
                 self.notes.append(f"Column {was} is loaded as {path}{name}.")
             rule = self._rule(name, profile, given, known, path)
-            rules.append(replace(rule, sources=sources))
-        bound = [rule.column for rule in rules]
+            if known and not self.table_yields and not self.of_batches:
+                feed = known.source_name or feed
+            column = replace(rule.column, source_name=feed)
+            rules.append(replace(rule, column=column, sources=sources))
+        bound = tuple(rule.column for rule in rules)
         for given in declared:
             if not find(bound, given.name):
                 known = find(table, given.name)
@@ -101,6 +108,8 @@ class Binder:
         inferred, values = self._shape(profile, path.count("."))
         if known and not given and self.table_yields and not _holds(known, inferred.column, values):
             known = None
+        if known and known.untyped and not path and profile.has_values:
+            known = None
         column = replace(given or known or inferred.column, name=name)
         if column.mode == "REPEATED":
             values = profile.items or Profile()
@@ -109,8 +118,8 @@ class Binder:
                 self.whys[path + name] = inferred.why
             if inferred.note:
                 self.notes.append(f"Column {path}{name} {inferred.note}")
-            if column.type == "NULL" and not self.keep_null_type:
-                column = replace(column, type="STRING")
+            if column.type == "NULL" and (profile.untyped or not self.of_batches):
+                column = replace(column, type="STRING", untyped=not path)
         if column.type == "STRUCT":
             declared, table = (c.fields if c else () for c in (given, known))
             children = self.bind([values], declared, table, f"{path}{name}.")
@@ -189,14 +198,32 @@ class Binder:
 
 def rules_for(source: Schema, target: Schema, *, truncate: bool = False) -> tuple[Rule, ...]:
     """Rules that make exactly the `target` columns out of typed rows."""
-    binder = Binder(Spelling(truncate=truncate), drop_unknown=True)
+    binder = Binder(Spelling(truncate=truncate), drop_unknown=True, of_batches=True)
     return binder.bind([profile_of(source)], target, target)
 
 
 def find(columns: Iterable[Column], name: str) -> Column | None:
     """The column of this name, else one that is spelled like it."""
-    alike = [column for column in columns if name_key(column.name) == name_key(name)]
-    return next((column for column in alike if column.name == name), alike[0] if alike else None)
+    index = _index(_Same(tuple(columns)))
+    return index.get(name) or index.get((name_key(name),))
+
+
+@dataclass(frozen=True, eq=False)
+class _Same:
+    """A schema as a cache's key. To hash its columns would take as long as to search them."""
+
+    columns: Schema
+
+    def __hash__(self) -> int:
+        return id(self.columns)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.columns is self.columns
+
+
+@lru_cache(maxsize=16)
+def _index(schema: _Same) -> dict[str | tuple[str], Column]:
+    return {key: c for c in reversed(schema.columns) for key in (c.name, (name_key(c.name),))}
 
 
 def widened(column: Column, incoming: Column, widen: Widen | None, *, nested: bool) -> Column:
@@ -249,18 +276,21 @@ def _forms(profile: Profile) -> Forms:
     return forms
 
 
-def _same_columns(layouts: Sequence[Profile]) -> list[tuple[tuple[str, ...], Profile]]:
+def _same_columns(
+    layouts: Sequence[Profile], table: Schema
+) -> list[tuple[tuple[str, ...], Profile]]:
     """The keys of each column and its merged profile, in order of first appearance."""
+    remembered = [column.source_name for column in table if column.source_name]
     clashing = {
         key
-        for layout in layouts
-        for key, count in Counter(map(name_key, layout.fields or {})).items()
+        for keys in (remembered, *(layout.fields or {} for layout in layouts))
+        for key, count in Counter(map(likeness, keys)).items()
         if count > 1
     }
     found = [pair for layout in layouts for pair in (layout.fields or {}).items()]
-    groups: dict[tuple[str, str], tuple[dict[str, None], Profile]] = {}
+    groups: dict[tuple[str, ...], tuple[dict[str, None], Profile]] = {}
     for key, profile in sorted(found, key=lambda pair: pair[1].first):
-        identity = name_key(key), key * (name_key(key) in clashing)
+        identity = *likeness(key), key * (likeness(key) in clashing)
         sources, merged = groups.setdefault(identity, ({}, Profile(profile.first)))
         sources[key] = None
         merged.merge(profile)

@@ -29,6 +29,7 @@ TYPE_KEY = b"beamload.type"
 """Arrow field metadata that tells JSON and GEOGRAPHY from STRING."""
 DETAILS_KEY = b"beamload.details"
 """Arrow field metadata with what else a column declares."""
+SOURCE_KEY, UNTYPED_KEY = b"beamload.source", b"beamload.untyped"
 _DETAILS = ("precision", "scale", "max_length", "description")
 
 SOURCE_FILE, SOURCE_LINE = "_source_file", "_source_line"
@@ -53,6 +54,10 @@ class Column:
     """Bytes in the longest staged value of a top-level STRING, BYTES or JSON column."""
     has_nulls: bool = field(default=False, compare=False)
     """Whether any staged value is null."""
+    source_name: str | None = field(default=None, compare=False)
+    """The key in the files that feeds it. That of a repeated or blank name has a NUL."""
+    untyped: bool = field(default=False, compare=False)
+    """A top-level column that is STRING only because it has had no value."""
 
     @property
     def digits(self) -> tuple[int, int]:
@@ -83,6 +88,10 @@ class Column:
         details = {name: getattr(self, name) for name in _DETAILS}
         if self.type == "BIGNUMERIC" or any(details.values()):
             metadata[DETAILS_KEY] = json.dumps({"type": self.type, **details})
+        if self.source_name is not None:
+            metadata[SOURCE_KEY] = self.source_name
+        if self.untyped:
+            metadata[UNTYPED_KEY] = "true"
         return pa.field(self.name, self.arrow_type, self.mode != "REQUIRED", metadata or None)
 
     @property

@@ -7,16 +7,32 @@ from itertools import zip_longest
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import Binder, Widen, find, widened
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.schema.names import name_key
-from beamload.transforms.schema.profile import profile_of
+from beamload.transforms.schema.names import column_names, name_key
+from beamload.transforms.schema.profile import profile_of, source_of
 
 
 def unify(schemas: Iterable[Schema]) -> Schema:
     """Columns that hold the rows of all these schemas, matched by name."""
     schemas = list(schemas)
     layouts = [profile_of(schema, f"{rank:09}") for rank, schema in enumerate(schemas)]
-    rules = Binder(keep_null_type=True).bind(layouts)
+    rules = Binder(of_batches=True).bind(layouts)
     return _with_facts(tuple(rule.column for rule in rules), schemas)
+
+
+def aligned(incoming: Schema, table: Schema, *, replaced: bool = False) -> Schema:
+    """The incoming columns under the names that the table has for their sources."""
+    keys, sources = [c.name for c in incoming], [source_of(c) for c in incoming]
+    names = column_names(keys, sources, table, replaced=replaced)
+    return tuple(
+        replace(
+            column,
+            name=name,
+            source_name=source,
+            fields=column.fields
+            and aligned(column.fields, (find(table, name) or column).fields, replaced=replaced),
+        )
+        for column, name, source in zip(incoming, names, sources, strict=True)
+    )
 
 
 def _with_facts(columns: Schema, schemas: list[Schema]) -> Schema:
@@ -50,18 +66,21 @@ class Evolution:
     def create(self, incoming: Schema, old: Schema = ()) -> Schema:
         """The columns of a new table, or of one whose `old` columns are being replaced."""
         columns = []
-        for column in incoming:
+        for column in aligned(incoming, old, replaced=True):
             new = self.storable(_typed(column))
             if known := find(old, column.name):
-                same = column.type == "NULL" or _bare(known) == _bare(new)
+                same = _is_empty(column) or _bare(known) == _bare(new)
                 if same and not (column.has_nulls and known.mode == "REQUIRED"):
                     new = self._evolved(known, column, "")
-                new = replace(new, description=new.description or known.description)
+                description = new.description or known.description
+                new = replace(new, description=description, source_name=column.source_name)
             columns.append(new)
         return tuple(columns)
 
     def evolve(self, existing: Schema, incoming: Schema, path: str = "") -> Schema:
         """The table's columns after an append or a merge."""
+        incoming = aligned(incoming, existing)
+        existing = tuple(self._first_typed(c, find(incoming, c.name)) for c in existing)
         if self.strategy == "strict":
             if not self._same(existing, incoming):
                 raise LoadError(
@@ -69,10 +88,21 @@ class Evolution:
                     f"--schema-strategy is strict. Mend the input, or use update.\n"
                     + side_by_side(existing, incoming)
                 )
-            return existing
+            return _remembering(existing, incoming)
         kept = [self._evolved(known, find(incoming, known.name), path) for known in existing]
         added = [_optional(_typed(new)) for new in incoming if not find(existing, new.name)]
-        return (*kept, *(new if path else self.storable(new) for new in added))
+        columns = (*kept, *(_nested(new) if path else self.storable(new) for new in added))
+        return _remembering(columns, incoming)
+
+    def _first_typed(self, known: Column, new: Column | None) -> Column:
+        if not known.untyped or new is None or _is_empty(new):
+            return known
+        typed = self.storable(_optional(_typed(new)))
+        if typed.type == "STRING" and _bare(typed) == _bare(known):
+            return replace(known, untyped=False)
+        return replace(
+            typed, name=known.name, description=known.description, source_name=known.source_name
+        )
 
     def _evolved(self, known: Column, new: Column | None, path: str) -> Column:
         if known.mode == "REQUIRED" and (new.has_nulls if new else not known.has_default):
@@ -98,7 +128,7 @@ class Evolution:
 
     def _same(self, existing: Schema, incoming: Schema) -> bool:
         def same(known: Column | None, new: Column) -> bool:
-            if known is None or new.type == "NULL":
+            if known is None or _is_empty(new):
                 return known is not None
             if known.type == new.type == "STRUCT":
                 return known.mode == new.mode and self._same(known.fields, new.fields)
@@ -139,9 +169,32 @@ def side_by_side(table: Schema, incoming: Schema) -> str:
     return "\n".join(f"{m} {a:{width}}  {b}" for m, (a, b) in zip(marks, rows, strict=True))
 
 
+def _remembering(table: Schema, incoming: Schema) -> Schema:
+    """A column's first source stays its source."""
+    return tuple(
+        replace(
+            known,
+            source_name=known.source_name or new.source_name,
+            fields=_remembering(known.fields, new.fields),
+        )
+        if (new := find(incoming, known.name))
+        else known
+        for known in table
+    )
+
+
+def _is_empty(column: Column) -> bool:
+    return column.type == "NULL" or column.untyped
+
+
 def _typed(column: Column) -> Column:
-    kind = "STRING" if column.type == "NULL" else column.type
-    return replace(column, type=kind, fields=tuple(map(_typed, column.fields)))
+    if column.type == "NULL":
+        return replace(column, type="STRING", untyped=True)
+    return replace(column, fields=tuple(_nested(_typed(child)) for child in column.fields))
+
+
+def _nested(column: Column) -> Column:
+    return replace(column, untyped=False)
 
 
 def _optional(column: Column) -> Column:

@@ -2,8 +2,11 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+
+from beamload.transforms.schema.columns import Schema
 
 # Teradata allows 128 characters, and a suffix such as _12 has to fit.
 _LONGEST = 120
@@ -49,21 +52,64 @@ def legal_name(key: str) -> str:
     return name[:_LONGEST]
 
 
+@lru_cache(maxsize=1 << 16)
 def name_key(key: str) -> str:
-    """Names with one key are the same column, unless a single file has both."""
+    """No table has two columns whose names have one key."""
     return legal_name(key).casefold()
 
 
-def distinct_names(keys: Sequence[str]) -> list[str]:
-    """A legal name for each key. One that was legal already has first claim on itself."""
-    natural = {name_key(key) for key in keys}
+@lru_cache(maxsize=1 << 16)
+def likeness(key: str) -> tuple[str, str]:
+    """Keys that differ only in case, spacing and punctuation feed one column, unless a file or the
+    table has both. A symbol is a part of the name: `Price ($)` is not `Price (€)`."""
+    name = source_name(key)
+    symbols = (c for c in name if c in "%‰#&@" or unicodedata.category(c) in ("Sc", "Sm", "So"))
+    return name_key(key), "".join(symbols) + key[len(name) :] * bool(name)
+
+
+def is_made_from(name: str, source: str) -> bool:
+    return bool(re.fullmatch(rf"{re.escape(name_key(source))}(_\d+)?", name_key(name)))
+
+
+def column_names(
+    keys: Sequence[str], sources: Sequence[str | None], table: Schema, *, replaced: bool = False
+) -> list[str]:
+    """The column for each key: the one that remembers its source, else one named after the key.
+
+    A key with no source goes by its name alone.
+    """
+    remembering = [column for column in table if column.source_name is not None]
+    own = {column.name for column in remembering}
+    others = {column.source_name for column in remembering} - own
+    # Files without a header, and exports of the table, have the table's own names.
+    if own <= set(sources) and others.isdisjoint(sources):
+        remembering = []
     names: dict[int, str] = {}
-    taken: set[str] = set()
-    for index, key in sorted(enumerate(keys), key=lambda pair: legal_name(pair[1]) != pair[1]):
-        name, copy = legal_name(key), 1
-        while name.casefold() in taken or (copy > 1 and name.casefold() in natural):
-            copy += 1
-            name = f"{legal_name(key)}_{copy}"
-        taken.add(name.casefold())
-        names[index] = name
-    return [names[index] for index in range(len(keys))]
+    for view in (str, str.casefold, likeness):
+        columns, places = defaultdict(list), defaultdict(list)
+        for column in remembering:
+            columns[view(str(column.source_name))].append(column.name)
+        for place, source in enumerate(sources):
+            if source is not None:
+                places[view(source)].append(place)
+        claimed = set(names.values())
+        for seen, (place, *rivals) in places.items():
+            if not rivals and len(columns[seen]) == 1 and columns[seen][0] not in claimed:
+                names.setdefault(place, columns[seen][0])
+    taken = set(map(name_key, names.values()))
+    reserved = set() if replaced else {name_key(column.name) for column in remembering}
+    natural = {name_key(key) for place, key in enumerate(keys) if place not in names}
+    # A name that was legal already has first claim on itself.
+    for place, key in sorted(enumerate(keys), key=lambda pair: legal_name(pair[1]) != pair[1]):
+        if place not in names:
+            source, name, copy = sources[place], legal_name(key), 1
+            while (
+                (found := name.casefold()) in taken
+                or (found in reserved and (copy > 1 or source is not None))
+                or (found in natural and copy > 1)
+            ):
+                copy += 1
+                name = f"{legal_name(source or key)}_{copy}"
+            taken.add(found)
+            names[place] = name
+    return [names[place] for place in range(len(keys))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.forms import Forms
-from beamload.transforms.schema.names import source_keys
+from beamload.transforms.schema.names import is_made_from, source_keys
 
 MAX_COLUMNS = 10_000
 MAX_DEPTH = 15
@@ -26,6 +26,9 @@ class Profile:
     items: "Profile | None" = None
     has_nulls: bool = False
     """Tracked for the items of an array."""
+    source: str | None = None
+    untyped: bool = False
+    """Both as the column of a batch had them."""
 
     def merge(self, other: "Profile") -> "Profile":
         """Takes `other` in, without sharing any part of it."""
@@ -34,6 +37,7 @@ class Profile:
         self.strings.merge(other.strings)
         self.types |= other.types
         self.has_nulls |= other.has_nulls
+        self.source, self.untyped = self.source or other.source, self.untyped or other.untyped
         if other.items is not None:
             self.items = (self.items or Profile(other.items.first)).merge(other.items)
         if other.fields is not None:
@@ -63,11 +67,19 @@ def column_count(columns: Sequence[Column]) -> int:
 def profile_of(columns: Schema, file: str = "") -> Profile:
     """The profile of rows whose types are known."""
     keys = source_keys(column.name for column in columns)
-    fields = {
-        key: _typed(column, (file, 0, rank))
-        for rank, (key, column) in enumerate(zip(keys, columns, strict=True))
-    }
+    fields = {}
+    for rank, (key, column) in enumerate(zip(keys, columns, strict=True)):
+        profile = fields[key] = _typed(column, (file, 0, rank))
+        profile.source, profile.untyped = source_of(column), column.untyped
     return Profile((file, 0, 0), fields=fields)
+
+
+def source_of(column: Column) -> str | None:
+    """A user's code may have renamed the column and kept its metadata."""
+    source = column.source_name
+    return (
+        source if source and (source == column.name or is_made_from(column.name, source)) else None
+    )
 
 
 def _typed(column: Column, first: tuple[str, int, int]) -> Profile:
@@ -75,5 +87,8 @@ def _typed(column: Column, first: tuple[str, int, int]) -> Profile:
         return Profile(first, items=_typed(column.element, first))
     if column.type == "STRUCT":
         return replace(profile_of(column.fields, first[0]), first=first)
-    nameless = replace(column, name="", mode="NULLABLE")
-    return Profile(first, types={nameless} if column.type != "NULL" else set())
+    if column.type == "NULL" or (column.untyped and not column.longest):
+        return Profile(first)
+    return Profile(
+        first, types={replace(column, name="", mode="NULLABLE", source_name=None, untyped=False)}
+    )

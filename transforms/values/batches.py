@@ -19,7 +19,7 @@ from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema, decimal_column
 from beamload.transforms.schema.inference import Spelling
 from beamload.transforms.schema.numbers import INT64_RANGE, digits_of
-from beamload.transforms.schema.profile import MAX_DEPTH, Profile, profile_of
+from beamload.transforms.schema.profile import MAX_DEPTH, Profile, profile_of, source_of
 from beamload.transforms.values.casting import cast_columns, cast_members, note_null_items
 from beamload.transforms.values.json_text import to_json
 from beamload.transforms.values.rejecting import rows_as_json, set_aside
@@ -44,10 +44,22 @@ class Settled(NamedTuple):
 
 
 def from_arrow(
-    batch: pa.RecordBatch, origins: Origins, declared: Schema, *, truncate: bool
+    batch: pa.RecordBatch,
+    origins: Origins,
+    declared: Schema,
+    before: Schema = (),
+    *,
+    truncate: bool,
 ) -> Settled:
-    columns = columns_of(batch.schema, keep_required=True)
+    """A column keeps the source that it had in `before`."""
+    columns = tuple(
+        replace(c, untyped=False) if c.untyped and values.null_count < len(values) else c
+        for c, values in zip(
+            columns_of(batch.schema, keep_required=True), batch.columns, strict=True
+        )
+    )
     profile = profile_of(columns)
+    _note_sources(profile, before)
     note_null_items(profile, batch.to_struct_array())
     required = [c for c in columns if c.mode == "REQUIRED" and not find(declared, c.name)]
     rules = tuple(
@@ -73,6 +85,7 @@ def from_rows(
     """A column of `before` keeps its type as long as its values are still of that kind."""
     profile = Profile(fields={})
     _note_values(profile, rows, 0)
+    _note_sources(profile, before)
     fields = profile.fields or {}
     kept = tuple(_loosened(c) for c in before if c.name in fields and _is_still(c, fields[c.name]))
     rules = _rules(profile, declared, kept, truncate)
@@ -91,13 +104,21 @@ def as_json(rows: Sequence[Any]) -> Originals:
 
 
 def _rules(profile: Profile, declared: Schema, kept: Schema, truncate: bool) -> tuple[Rule, ...]:
-    return Binder(Spelling(truncate=truncate), keep_null_type=True).bind([profile], declared, kept)
+    return Binder(Spelling(truncate=truncate), of_batches=True).bind([profile], declared, kept)
 
 
 def _batch(arrays: list[pa.Array], rules: Sequence[Rule], rows: int) -> pa.RecordBatch:
     if rows and not rules:
         raise LoadError("The transform gave rows with no columns. Return None to drop a row.")
     return pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(tuple(r.column for r in rules)))
+
+
+def _note_sources(profile: Profile, before: Schema) -> None:
+    fields = (profile.items or profile).fields or {}
+    for column in before:
+        if child := fields.get(column.name):
+            child.source = child.source or source_of(column)
+            _note_sources(child, column.fields)
 
 
 def _note_values(profile: Profile, values: Sequence[Any], depth: int) -> None:

@@ -88,6 +88,7 @@ class Avro(Format):
             if not scan.profiles:
                 profile = profile_of(columns_of(empty.schema), source.part.file.uri)
                 scan.profiles[tuple(empty.schema.names)] = profile
+            scan.columns[source.part.file.uri] = tuple(profile.fields or ())
             may_have_null_items = _has_nullable_items(schema.plain.schema)
             if source.part.is_whole and not may_have_null_items:
                 continue

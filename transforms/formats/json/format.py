@@ -1,7 +1,9 @@
 """JSON Lines, a JSON array of objects, and indented objects one after another."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, BinaryIO, Literal
@@ -24,7 +26,7 @@ from beamload.transforms.formats.json.parsers import Parser
 from beamload.transforms.formats.json.patterns import Lanes
 from beamload.transforms.formats.json.profile import JsonProfiler, parse_record
 from beamload.transforms.formats.text import Text, next_line_start
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, shown_name
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.values.casting import cast_columns, cast_members
@@ -76,11 +78,20 @@ class Json(Format):
         # Any record may have any key, so all JSON files share one set of columns.
         scan = Scan({"json": profiler.profile}, first=source.part.start)
         scan.next = max(source.part.start, self.text.mark)
-        records = 0
-        for block in self._blocks(chain([source], inputs)):
+        records, keys = 0, defaultdict[str, set[str]](set)
+        uris = []
+
+        def noted(source: Input) -> Input:
+            uris.append(source.part.file.uri)
+            return source
+
+        for block in self._blocks(map(noted, chain([source], inputs))):
             scan.regular &= profiler.add(block)
+            _note_keys(block, keys, len(profiler.profile.fields or ()))
             records, scan.next = records + len(block), block.end
         scan.records = scan.lines = records
+        known = profiler.profile.fields or {}
+        scan.columns = {u: tuple(k for k in known if k in keys[shown_name(u)]) for u in uris}
         return scan
 
     def read(
@@ -107,6 +118,17 @@ class Json(Format):
         file = source.part.file
         pieces = self.text.pieces(file, source.stream, 0, lambda _: BLOCK_SIZE)
         return document_blocks(file.uri, pieces, array=self.layout == "array")
+
+
+def _note_keys(block: Block, keys: dict[str, set[str]], most: int) -> None:
+    numbers = block.origins.file_numbers
+    for rows in np.split(np.arange(len(block)), np.flatnonzero(np.diff(numbers)) + 1):
+        found = keys[block.origins.at(rows[0])[0]]
+        for row in rows:
+            if len(found) >= most:
+                break
+            with suppress(ValueError):
+                found.update(parse_record(block.originals([row])[0]) or ())
 
 
 def _spans_lines(head: bytes) -> bool:
