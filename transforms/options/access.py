@@ -23,7 +23,8 @@ class Access(Options):
     )
     azure_credential: Texts = Field(
         default=(),
-        description="[ACCOUNT=]REF: reference to an Azure connection string, key or SAS.",
+        description="[ACCOUNT=]REF: reference to an Azure connection string, key, SAS or service "
+        "principal; or google:TENANT/CLIENT_ID, to federate; or anonymous.",
     )
 
     @field_validator("azure_credential")

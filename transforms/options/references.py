@@ -12,6 +12,9 @@ _REFERENCE = re.compile(
     r"|file:[^\n{}]+"
     r"|projects/[\w.:-]+/(locations/[\w-]+/)?secrets/[\w-]+(/versions/[\w-]+)?"
 )
+ANONYMOUS = "anonymous"
+FEDERATION = re.compile(r"google:(?P<tenant>[\w.-]+)/(?P<client>[0-9a-fA-F-]{36})")
+"""With `ANONYMOUS`, the Azure credentials that hold no secret and so need no reference."""
 
 
 def is_reference(text: str) -> bool:
@@ -30,9 +33,11 @@ def check_reference(text: str) -> str:
 
 def account_and_reference(text: str) -> tuple[str | None, str]:
     """The two parts of `[ACCOUNT=]REF`."""
-    if match := re.fullmatch(r"([a-z0-9]{1,24})=(.*)", text):
-        return match[1], check_reference(match[2])
-    return None, check_reference(text)
+    named = re.fullmatch(r"([a-z0-9-]{1,40})=(.*)", text)
+    account, rest = named.groups() if named else (None, text)
+    return account, rest if rest == ANONYMOUS or FEDERATION.fullmatch(rest) else check_reference(
+        rest
+    )
 
 
 Reference = Annotated[str, AfterValidator(check_reference)]

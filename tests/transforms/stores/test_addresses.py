@@ -35,6 +35,10 @@ def test_azure_addresses_have_one_spelling(address):
             "https://acct.blob.core.usgovcloudapi.net/box/a",
             "az://acct.blob.core.usgovcloudapi.net/box/a",
         ),
+        (
+            "abfss://My Space@westus-onelake.dfs.fabric.microsoft.com/L.Lakehouse/a",
+            "az://westus-onelake.blob.fabric.microsoft.com/My Space/L.Lakehouse/a",
+        ),
         ("file:///data/../a.csv", "/a.csv"),
     ],
 )
@@ -69,6 +73,8 @@ def test_a_secret_in_an_address_is_refused_unseen(address):
         ("az://acct", "needs an account and a container"),
         ("abfss://box/a.csv", "needs an account and a container"),
         ("https://acct.blob.core.example.com/box/a", "needs an account and a container"),
+        ("https://acct.privatelink.blob.core.windows.net/box/a", "Leave .privatelink out"),
+        ("az://onelake.blob.fabric.microsoft.com.example.com/w/a", "needs an account"),
         ("ftp://host/a.csv", "cannot be read from ftp://"),
     ],
 )

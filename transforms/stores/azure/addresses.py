@@ -7,17 +7,26 @@ from urllib.parse import unquote
 from beamload.transforms.records.errors import UsageError
 
 PUBLIC_CLOUD = "core.windows.net"
+ONELAKE = "fabric.microsoft.com"
 
 # Only Azure's own hosts, since credentials are sent there.
-_HOST = (
+_STORAGE = (
     r"(?P<account>[a-z0-9]{3,24})"
-    r"(\.(blob|dfs)\.(?P<cloud>core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)))?"
+    r"(\.(blob|dfs)\.(?P<cloud>core\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)))?",
+    r"(?P<container>\$?[a-z0-9][a-z0-9-]*)",
 )
-_CONTAINER = r"(?P<container>\$?[a-z0-9][a-z0-9-]*)"
-_FORMS = (
-    rf"(az://|azfs://|https://|/az/){_HOST}/{_CONTAINER}(/(?P<name>.*))?",
-    rf"(az|abfss?|wasbs?)://{_CONTAINER}@{_HOST}(/(?P<name>.*))?",
+_WORKSPACE = (
+    r"(?P<account>([a-z0-9]+-)?onelake)\.(blob|dfs)\.(?P<cloud>fabric\.microsoft\.com)",
+    r"(?P<container>[^/@*?\[]+)",
 )
+_FORMS = [
+    form + "(/(?P<name>.*))?"
+    for host, container in (_STORAGE, _WORKSPACE)
+    for form in (
+        rf"(az://|azfs://|https://|/az/){host}/{container}",
+        rf"(az|abfss?|wasbs?)://{container}@{host}",
+    )
+]
 
 
 class BlobAddress(NamedTuple):
@@ -39,16 +48,20 @@ class BlobAddress(NamedTuple):
 
 def parse_address(address: str) -> BlobAddress:
     match = next(filter(None, (re.fullmatch(form, address, re.I | re.S) for form in _FORMS)), None)
+    if not match and re.search(r"\.privatelink\.(blob|dfs)\.", address, re.I):
+        raise UsageError(
+            "Leave .privatelink out of the Azure address: DNS takes the account's usual name to "
+            "its private endpoint."
+        )
     if not match:
         # Not echoed: a key may be what broke it.
         raise UsageError(
             "An Azure address needs an account and a container, with no wildcard in either: "
             "az://ACCOUNT/CONTAINER/PATH or abfss://CONTAINER@ACCOUNT.dfs.core.windows.net/PATH."
         )
-    name = match["name"] or ""
+    cloud = (match["cloud"] or PUBLIC_CLOUD).lower()
+    container = match["container"] if cloud == ONELAKE else match["container"].lower()
+    plain = unquote if address.lower().startswith("https:") else str
     return BlobAddress(
-        match["account"].lower(),
-        (match["cloud"] or PUBLIC_CLOUD).lower(),
-        match["container"].lower(),
-        unquote(name) if address.lower().startswith("https:") else name,
+        match["account"].lower(), cloud, plain(container), plain(match["name"] or "")
     )

@@ -1,6 +1,7 @@
 """Who the load is, to an Azure storage account."""
 
 import base64
+import json
 import logging
 import os
 import re
@@ -17,27 +18,35 @@ from requests.adapters import HTTPAdapter
 from beamload.transforms.cloud import secrets
 from beamload.transforms.cloud.retries import TIMEOUT
 from beamload.transforms.options.access import Access
-from beamload.transforms.options.references import account_and_reference
+from beamload.transforms.options.references import ANONYMOUS, FEDERATION, account_and_reference
 from beamload.transforms.records.errors import LoadError
-from beamload.transforms.stores.azure.addresses import BlobAddress
+from beamload.transforms.stores.azure.addresses import ONELAKE, BlobAddress
+from beamload.transforms.stores.azure.principals import principal
 
 _CONNECTIONS = 64
+
+# Having no identity is normal, and the library would log a page about it.
+logging.getLogger("azure.identity").setLevel(logging.ERROR)
 
 
 def service_clients(address: BlobAddress, access: Access) -> list[BlobServiceClient]:
     """The clients to try, in order: the account's secret; else an identity, then nobody."""
-    url = f"https://{address.host}"
     for named, reference in _references(access):
         if named in (None, address.account):
-            secret = secrets.resolve(reference, access).strip()
-            client = _client(url, secret, reference)
+            client = _client(address, reference, access)
+            if client.account_name in (None, address.account):
+                # OneLake takes no account's key, nor the SAS that is meant for any account.
+                if named or address.cloud != ONELAKE or hasattr(client.credential, "get_token"):
+                    return [client]
             # A connection string is for its own account, and must not answer for another.
-            if named or client.account_name == address.account:
-                _check_account(client, address, reference)
-                return [client]
+            elif named:
+                raise LoadError(
+                    f"{reference} is a connection string for the account {client.account_name}, "
+                    f"not {address.account}. Correct --azure-credential."
+                )
     # Another tenant's public container refuses our identity, and admits anyone without one.
     credentials = [identity, None] if (identity := _identity()) else [None]
-    return [BlobServiceClient(url, credential, **_settings()) for credential in credentials]
+    return [_at(address, credential) for credential in credentials]
 
 
 def _references(access: Access) -> Iterator[tuple[str | None, str]]:
@@ -50,32 +59,36 @@ def _references(access: Access) -> Iterator[tuple[str | None, str]]:
             yield os.environ.get("AZURE_STORAGE_ACCOUNT") or None, f"env:{variable}"
 
 
-def _client(url: str, secret: str, reference: str) -> BlobServiceClient:
+def _client(address: BlobAddress, reference: str, access: Access) -> BlobServiceClient:
+    if reference == ANONYMOUS:
+        return _at(address, None)
     try:
+        if ids := FEDERATION.fullmatch(reference):
+            return _at(address, principal(ids.groupdict(), address.cloud, access))
+        secret = secrets.resolve(reference, access).removeprefix("\ufeff").strip()
+        if secret.startswith("{"):
+            return _at(address, principal(json.loads(secret), address.cloud, access))
         if re.search(r"(AccountName|BlobEndpoint|UseDevelopmentStorage)=", secret, re.I):
             return BlobServiceClient.from_connection_string(secret, **_settings())
         if re.search(r"(^|[?&])sig=", secret):
             # The portal also hands out a SAS at the end of a URL.
-            return BlobServiceClient(url, secret.rpartition("?")[2], **_settings())
+            return _at(address, secret.rpartition("?")[2])
         if base64.b64decode(secret, validate=True):
-            return BlobServiceClient(url, secret, **_settings())
-    except ValueError:
+            return _at(address, {"account_name": address.account, "account_key": secret})
+    except (TypeError, ValueError):
         pass  # Its message may quote the secret.
-    raise LoadError(f"{reference} does not hold an Azure connection string, account key or SAS.")
+    raise LoadError(
+        f"{reference} does not hold an Azure connection string, account key or SAS, nor the JSON "
+        "of a service principal: tenant, appId, and a password or an unencrypted PEM certificate."
+    )
 
 
-def _check_account(client: BlobServiceClient, address: BlobAddress, reference: str) -> None:
-    if client.account_name not in (None, address.account):
-        raise LoadError(
-            f"{reference} is a connection string for the account {client.account_name}, not "
-            f"{address.account}. Correct --azure-credential."
-        )
+def _at(address: BlobAddress, credential: Any) -> BlobServiceClient:
+    return BlobServiceClient(f"https://{address.host}", credential, **_settings())
 
 
 @cache
 def _identity() -> DefaultAzureCredential | None:
-    # Having no identity is normal, and the library would log a page about it.
-    logging.getLogger("azure.identity").setLevel(logging.ERROR)
     try:
         credential = DefaultAzureCredential()
         credential.get_token("https://storage.azure.com/.default")

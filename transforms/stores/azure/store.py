@@ -1,9 +1,9 @@
 """Azure Blob Storage and Data Lake Storage Gen2, as az://ACCOUNT/CONTAINER/NAME."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from azure.storage.blob import BlobProperties, BlobServiceClient, BlobType, Cont
 
 from beamload.transforms.cloud.retries import PASSING_STATUSES, Result, retried, unreachable_host
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.stores.azure.addresses import BlobAddress, parse_address
 from beamload.transforms.stores.azure.auth import service_clients
 from beamload.transforms.stores.base import Changed, StoredFile, replaced_error
@@ -27,6 +27,19 @@ from beamload.transforms.stores.remote import RemoteStore
 
 _PAGE_SIZE = 5000
 _NOT_AS_SEEN = ("ConditionNotMet", "BlobAlreadyExists", "BlobNotFound")
+_HIDDEN = "ResourceNotFound"
+"""What a private container tells those who have no credentials."""
+_FROM_ENTRA = r"AADSTS\d+.*?(?=\s+Trace ID|[\r\n]|$)|not configured to .* for tenant [\w-]+"
+_FIXES = {
+    "AuthorizationFailure": "most likely the account's network rules keep this machine out. Allow "
+    "its address or network there, or use a private endpoint",
+    "AuthorizationPermissionMismatch": "the credentials may not {verb} it. Give the identity "
+    "the role Storage Blob Data {role}, or the SAS that permission",
+    "KeyBasedAuthenticationNotPermitted": "the account forbids its keys and any SAS made with "
+    "them. Give --azure-credential a service principal, or google:TENANT/CLIENT_ID",
+    "BlobArchived": "it is in the archive tier. Rehydrate it, which takes hours, or leave it out",
+    "BlobBeingRehydrated": "it is still on its way from the archive tier. Try again in some hours",
+}
 
 # Workers log at INFO, where the library writes out every request.
 logging.getLogger("azure.core.pipeline.policies.http_logging_policy").setLevel(logging.WARNING)
@@ -36,6 +49,7 @@ class AzureStore(RemoteStore):
     def __init__(self, access: Access) -> None:
         super().__init__(access)
         self._clients: dict[str, list[BlobServiceClient]] = {}
+        self._admitted: dict[tuple[str, str], BlobServiceClient] = {}
 
     @staticmethod
     def normalize(address: str) -> str:
@@ -78,7 +92,9 @@ class AzureStore(RemoteStore):
                     match_condition=MatchConditions.IfNotModified,
                     decompress=False,
                 ).readall()
-            except (ResourceModifiedError, ResourceNotFoundError):
+            except (ResourceModifiedError, ResourceNotFoundError) as error:
+                if _code(error) == _HIDDEN:
+                    raise
                 raise replaced_error(file) from None
             return data
 
@@ -120,8 +136,11 @@ class AzureStore(RemoteStore):
 
     def _delete(self, uri: str) -> None:
         def delete(container: ContainerClient, name: str) -> None:
-            with suppress(ResourceNotFoundError):
+            try:
                 container.delete_blob(name)
+            except ResourceNotFoundError as error:
+                if _code(error) == _HIDDEN:
+                    raise
 
         self._call("delete", uri, delete)
 
@@ -131,18 +150,28 @@ class AzureStore(RemoteStore):
         address = parse_address(uri)
         if address.host not in self._clients:
             self._clients[address.host] = service_clients(address, self.access)
-        problems = []
-        for client in self._clients[address.host]:
+        clients, place = self._clients[address.host], (address.host, address.container)
+        if verb in ("write", "delete"):
+            clients = clients[:1]
+        failures = []
+        for client in sorted(clients, key=lambda one: one is not self._admitted.get(place)):
             container = client.get_container_client(address.container)
             try:
-                return retried(partial(request, container, address.name), _is_passing)
+                result = retried(partial(request, container, address.name), _is_passing)
             except AzureError as error:
                 anonymous = not client.credential and "?" not in client.url
-                problems.append(_cause_and_fix(error, address, anonymous))
-                if _status(error) not in (401, 403):
+                kind = UnavailableError if _is_passing(error) else LoadError
+                cause = _cause_and_fix(error, verb, address, anonymous)
+                failures.append(kind(f"Cannot {verb} {uri}: {cause}"))
+                if not _is_refusal(error, anonymous):
+                    # It got further than any client before it.
+                    failures = failures[-1:]
                     break
+            else:
+                self._admitted[place] = client
+                return result
         # With no cause attached, because the library's messages may hold a URL with its SAS.
-        raise LoadError(f"Cannot {verb} {uri}: {problems[0]}")
+        raise failures[0]
 
 
 def _is_file(blob: BlobProperties) -> bool:
@@ -168,27 +197,47 @@ def _code(error: AzureError) -> str:
 
 
 def _is_passing(error: BaseException) -> bool:
-    if not isinstance(error, AzureError) or isinstance(error, ClientAuthenticationError):
-        return False
+    if isinstance(error, ClientAuthenticationError):
+        # A lost connection to Entra, or its server's error, stands as the cause.
+        cause = error.__cause__
+        broken = cause and not isinstance(cause, ValueError) and _status(cause) is None
+        return bool(broken) or _status(error) in PASSING_STATUSES
     # A connection that breaks leaves no status, or that of the reply it cut short.
-    return _status(error) in (None, 200, 206, *PASSING_STATUSES)
+    return isinstance(error, AzureError) and _status(error) in (None, 200, 206, *PASSING_STATUSES)
 
 
-def _cause_and_fix(error: AzureError, address: BlobAddress, anonymous: bool) -> str:
+def _is_refusal(error: AzureError, anonymous: bool) -> bool:
+    if _is_passing(error):
+        return False
+    hidden = anonymous and _code(error) in (_HIDDEN, "PublicAccessNotPermitted")
+    return hidden or isinstance(error, ClientAuthenticationError) or _status(error) in (401, 403)
+
+
+def _cause_and_fix(error: AzureError, verb: str, address: BlobAddress, anonymous: bool) -> str:
+    code = _code(error)
     if host := unreachable_host(error):
         return f"{host} does not answer. Check the account's name and the network."
     if _is_passing(error):
-        return f"the service stayed busy or down ({_code(error)}). Try again later."
-    if anonymous and _status(error) in (401, 403, 404, 409):
+        return f"the service stayed busy or down ({code}). Try again later."
+    if code in _FIXES:
+        role = "Reader" if verb in ("list", "read") else "Contributor"
+        return f"{_FIXES[code].format(verb=verb, role=role)} ({code})."
+    if code == "ContainerNotFound":
+        return f"the container {address.container} does not exist. Check its name."
+    if not _is_refusal(error, anonymous):
+        return f"Azure answered {code}."
+    if anonymous:
         return (
             f"no Azure credentials were found for the account {address.account}, and it has no "
-            f"public container {address.container}. Run `az login`, or give --azure-credential."
+            f"public container {address.container}. Run `az login`, or give --azure-credential, "
+            "which workers on Dataflow always need."
         )
-    if _code(error) == "ContainerNotFound":
-        return f"the container {address.container} does not exist. Check its name."
-    if _status(error) in (401, 403):
+    if said := re.search(_FROM_ENTRA, str(error.message)):
         return (
-            f"Azure refused the credentials ({_code(error)}). Check the key, the SAS's rights and "
-            "expiry, or that the identity has a Storage Blob Data role."
+            f"Entra gave no token ({said[0]}). Check the service principal, its secret or "
+            "federated credential, and that it is in the account's tenant."
         )
-    return f"Azure answered {_code(error)}."
+    return (
+        f"Azure refused the credentials ({code}). Check the key, the SAS's rights and expiry, or "
+        "that the identity has a Storage Blob Data role."
+    )
