@@ -129,7 +129,7 @@ def test_a_sas_reads_and_its_refusal_does_not_show_it(azurite, monkeypatch):
     monkeypatch.setenv("SAS", f"BlobEndpoint={azurite.url}/first;SharedAccessSignature={sas}")
     access = Access(azure_credential="env:SAS")
     assert stores.read_bytes(azurite.put("a", b"x"), access) == b"x"
-    with pytest.raises(LoadError, match="Azure refused the credentials") as caught:
+    with pytest.raises(LoadError, match=r"may not write it.*Data Contributor") as caught:
         stores.write_bytes(azurite.uri("b"), b"", access)
     assert sas.rpartition("sig=")[2] not in "".join(traceback.format_exception(caught.value))
 

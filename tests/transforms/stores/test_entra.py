@@ -266,7 +266,6 @@ def test_anonymous_passes_over_an_identity(cloud, identity, read):
     assert set(cloud.hosts) == {"acct.blob.core.windows.net"}
 
 
-@pytest.mark.parametrize("credential", [FEDERATED, "anonymous"])
 @pytest.mark.parametrize(
     ("status", "code", "advice"),
     [
@@ -277,10 +276,12 @@ def test_anonymous_passes_over_an_identity(cloud, identity, read):
         (409, "BlobBeingRehydrated", "some hours"),
     ],
 )
-def test_each_refusal_has_its_own_advice(cloud, read, credential, status, code, advice):
+def test_each_refusal_has_its_own_advice(cloud, read, status, code, advice):
     cloud.refusal = status, code
     with pytest.raises(LoadError, match=f"Cannot read {FILE.uri}: .*{advice}.*{code}"):
-        read(azure_credential=credential)
+        read(azure_credential=FEDERATED)
+    with pytest.raises(LoadError, match=advice if status == 409 else f"network rules.*{code}"):
+        read(azure_credential="anonymous")
 
 
 def test_onelake_takes_an_identity_and_no_accounts_key(cloud, identity, read, monkeypatch):

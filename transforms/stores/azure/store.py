@@ -219,7 +219,7 @@ def _cause_and_fix(error: AzureError, verb: str, address: BlobAddress, anonymous
         return f"{host} does not answer. Check the account's name and the network."
     if _is_passing(error):
         return f"the service stayed busy or down ({code}). Try again later."
-    if code in _FIXES:
+    if code in _FIXES and not (anonymous and _status(error) == 403):
         role = "Reader" if verb in ("list", "read") else "Contributor"
         return f"{_FIXES[code].format(verb=verb, role=role)} ({code})."
     if code == "ContainerNotFound":
@@ -229,8 +229,8 @@ def _cause_and_fix(error: AzureError, verb: str, address: BlobAddress, anonymous
     if anonymous:
         return (
             f"no Azure credentials were found for the account {address.account}, and it has no "
-            f"public container {address.container}. Run `az login`, or give --azure-credential, "
-            "which workers on Dataflow always need."
+            f"public container {address.container} that its network rules open to this machine "
+            f"({code}). Give --azure-credential, or run `az login` for a load on this machine."
         )
     if said := re.search(_FROM_ENTRA, str(error.message)):
         return (
