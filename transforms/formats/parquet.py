@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from beamload.transforms.formats.base import BLOCK_SIZE, Context, Decoded, Format, Input, Scan
-from beamload.transforms.formats.typed import Raw, decode_typed
+from beamload.transforms.formats.typed import Raw, check_calendar, decode_typed
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
@@ -130,7 +130,8 @@ def _raw(source: Input, truncate: bool) -> Iterator[Raw]:
         fine = file.batches(file.open("ns"), file.int96) if file.int96 and not truncate else None
         for batch in file.batches(file.reader, None):
             problems = _nanoseconds(batch, next(fine)) if fine else {}
-            yield Raw(_validated(batch), Origins.run(file.uri, number, len(batch)), problems)
+            raw = Raw(_validated(batch), Origins.run(file.uri, number, len(batch)), problems)
+            yield check_calendar(raw, file.metadata.metadata or {})
             number += len(batch)
 
 

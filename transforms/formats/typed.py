@@ -1,16 +1,22 @@
 """What the formats that carry their own types share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beamload.transforms.formats.base import BLOCK_SIZE, Decoded
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
+from beamload.transforms.schema.arrow_types import is_list
 from beamload.transforms.schema.binding import Rule
-from beamload.transforms.values.casting import cast_columns
+from beamload.transforms.values.casting import cast_columns, unwrapped
 from beamload.transforms.values.parsing import Problems
 from beamload.transforms.values.rejecting import rows_as_json
+
+_GREGORIAN = datetime(1582, 10, 15, tzinfo=UTC)
 
 
 class Raw(NamedTuple):
@@ -18,6 +24,36 @@ class Raw(NamedTuple):
     """In the file's own types."""
     origins: Origins
     problems: Problems
+
+
+def check_calendar(raw: Raw, metadata: Mapping[bytes, bytes]) -> Raw:
+    """Refuses old dates that Spark counted in the Julian calendar, since they would be days off."""
+    version = metadata.get(b"org.apache.spark.version", b"3")
+    marked = any(key.startswith(b"org.apache.spark.legacy") for key in metadata)
+    if marked or version.startswith((b"1.", b"2.")):
+        # Before 1900 it also took other offsets for the time zones.
+        in_utc = metadata.get(b"org.apache.spark.timeZone") in (b"UTC", b"Etc/UTC", b"GMT")
+        for name, values in zip(raw.batch.schema.names, raw.batch.columns, strict=True):
+            if _has_old_dates(values, _GREGORIAN if in_utc else datetime(1900, 1, 1, tzinfo=UTC)):
+                raise LoadError(
+                    f"{raw.origins.at(0)[0]}: column {name} has old dates in Spark's legacy "
+                    "(Julian) calendar, which would arrive shifted. Write the file again with "
+                    "datetimeRebaseModeInWrite and int96RebaseModeInWrite set to CORRECTED."
+                )
+    return raw
+
+
+def _has_old_dates(values: pa.Array, first_time: datetime) -> bool:
+    values = unwrapped(values)
+    kind = values.type
+    if pa.types.is_struct(kind) or is_list(kind):
+        inner = [values.flatten()] if is_list(kind) else values.flatten()
+        return any(_has_old_dates(child, first_time) for child in inner)
+    if pa.types.is_date(kind):
+        return bool(pc.any(pc.less(values, _GREGORIAN.date())).as_py())
+    if pa.types.is_timestamp(kind) and kind.unit != "ns":
+        return bool(pc.any(pc.less(values, pa.scalar(first_time, kind))).as_py())
+    return False
 
 
 def decode_typed(raws: Iterable[Raw], rules: Sequence[Rule]) -> Iterator[Decoded]:

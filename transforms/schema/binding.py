@@ -20,6 +20,7 @@ from beamload.transforms.schema.inference import (
     common_type,
     digits_seen,
     infer,
+    share_spellings,
     spelling_for,
 )
 from beamload.transforms.schema.names import (
@@ -34,6 +35,7 @@ from beamload.transforms.schema.profile import MAX_DEPTH, Profile, profile_of
 
 Widen = Callable[[Column, Column, bool], Column | None]
 """What a table's column (nested or not) can become to hold a wider type, if anything."""
+_DATED = {"DATE", "DATETIME", "TIMESTAMP"}
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Binder:
         self, layouts: Sequence[Profile], declared: Schema = (), table: Schema = (), path: str = ""
     ) -> tuple[Rule, ...]:
         """`layouts` has a profile for each set of columns that occur together in a file."""
+        if not (path or self.of_batches):
+            layouts = [self._with_shared_spellings(layout) for layout in layouts]
         groups = _same_columns(layouts, table)
         keys = [sources[0] for sources, _ in groups]
         feeds = [profile.source if self.of_batches else sources[0] for sources, profile in groups]
@@ -101,6 +105,13 @@ class Binder:
             ranks = {name_key(column.name): rank for rank, column in enumerate(declared)}
             rules.sort(key=lambda rule: ranks.get(name_key(rule.column.name), 0))
         return tuple(rules)
+
+    def _with_shared_spellings(self, layout: Profile) -> Profile:
+        layout = Profile(layout.first).merge(layout)
+        places = list(layout.walk())
+        for siblings in ([place.bare for place in places], [place.strings for place in places]):
+            share_spellings(siblings, self.settings)
+        return layout
 
     def _rule(
         self, name: str, profile: Profile, given: Column | None, known: Column | None, path: str
@@ -159,6 +170,8 @@ class Binder:
         inferred = infer(profile.bare, self.settings)
         types = sorted(profile.types, key=lambda column: column.type_name)
         if profile.strings:
+            if profile.strings.kinds <= _DATED and not (profile.bare or types):
+                return infer(profile.strings, self.settings), profile
             types.append(Column("", "STRING"))
             if profile.bare:
                 inferred = inferred._replace(why="it mixes strings with numbers or booleans")
@@ -170,10 +183,8 @@ class Binder:
         """The table's column, or a wider one that the values need and the table can get."""
         needed = [c for c in values.types if c.type != "STRING"]
         whole, scale = digits_seen(forms, spelling.separator or ".")
-        if column.type in DECIMALS and (whole or scale):
+        if (column.type in DECIMALS and whole) or scale or whole > 19:
             needed.append(Column("", "BIGNUMERIC", precision=whole + scale, scale=scale))
-        elif column.type == "INT64" and (whole > 19 or scale):
-            needed.append(infer(forms, spelling).column)
         elif column.type == "DATE" and "DATETIME" in forms.kinds:
             needed.append(Column("", "DATETIME"))
         for wider in needed:
@@ -236,7 +247,15 @@ def widened(column: Column, incoming: Column, widen: Widen | None, *, nested: bo
     if wider.type == "STRING":
         return column
     sized = replace(column, type=wider.type, precision=wider.precision, scale=wider.scale)
-    return widen(column, replace(sized, native=None), nested) or column
+    found = widen(column, replace(sized, native=None), nested)
+    if found is None and {column.type, incoming.type} <= DECIMALS.keys():
+        # Where 38 digits are the most, places after the point come out of those before it. The
+        # warehouse refuses the change if a value that it has needs them.
+        (_, scale), (precision, places) = column.digits, incoming.digits
+        if scale < places and precision <= 38:
+            shifted = replace(sized, type="BIGNUMERIC", precision=38, scale=places, native=None)
+            found = widen(column, shifted, nested)
+    return found or column
 
 
 def _contains(column: Column, incoming: Column) -> bool:

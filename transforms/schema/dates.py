@@ -1,7 +1,9 @@
 """The spellings of dates and times, as patterns (for `re` and RE2 alike) and as one parser."""
 
 import re
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 _MONTHS = [
@@ -23,17 +25,40 @@ _MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
 _SECOND = r":[0-5]\d(?:\.\d{1,6})?"
 ISO_TIME = _MINUTE + _SECOND
 ISO_DATETIME = rf"{ISO_DATE}[T ]{_MINUTE}(?:{_SECOND})?"
-ISO_TIMESTAMP = rf"{ISO_DATETIME}(?:Z|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)"
+ISO_SECOND = rf"{_MINUTE}:[0-5]\d"
+ISO_ZONE = r"(?:Z|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)"
+ISO_TIMESTAMP = ISO_DATETIME + ISO_ZONE
+
+EPOCH = "%s"
+SECONDS = r"-?\d{1,11}"
+
+
+def spelled_pattern(order: str, *, clock: bool) -> str:
+    """Dates such as 31.01.2024 and 1/31/2024, all but leap days, perhaps with a time of day."""
+    pairs = [
+        (r"(?:0?[1-9]|1\d|2[0-8])", r"(?:0?[1-9]|1[0-2])"),
+        ("(?:29|30)", r"(?:0?[13-9]|1[0-2])"),
+        ("31", "(?:0?[13578]|1[02])"),
+    ]
+    if order == "either":
+        pairs = [(pairs[0][1], pairs[0][1])]
+    step = -1 if order == "month" else 1
+    days = (f"{mark.join(pair[::step])}{mark}" for mark in ("[.]", "/", "-") for pair in pairs)
+    time = rf"(?: (?:[01]?\d|2[0-3]):[0-5]\d(?:{_SECOND})?)?" * clock
+    return f"(?:{'|'.join(days)}){_YEAR}{time}"
+
 
 _CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
+    r"(?P<hour>\d\d?)(?P<colon>:|(?<=\s\d\d)\.(?=\d\d\.))(?P<minute>\d\d)"
+    r"(?:(?P=colon)(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
     r"(?:\s?(?P<half>[ap])m)?"
 )
 _ZONE = r"\s?(?:(?P<utc>z|utc|gmt)|(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)"
 _DAYS = [
     r"(?P<year>\d{4,5})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
     r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<next>\d\d?)(?P=mark)(?P<year>\d{4})",
-    r"(?P<day>\d\d?)[- /](?P<month>[a-z]{3,9})\.?,?[- /](?P<year>\d{4})",
+    r"(?P<first>\d\d?)(?P<mark>/|[-.](?=\d\d))(?P<next>\d\d?)(?P=mark)(?P<year>\d\d)",
+    r"(?P<day>\d\d?)[- /](?P<month>[a-z]{3,9})\.?,?[- /](?P<year>\d{4}|\d\d)",
     r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
 ]
 _MOMENTS = [re.compile(rf"{day}(?:(?:t|,? ){_CLOCK}(?:{_ZONE})?)?", re.I | re.A) for day in _DAYS]
@@ -50,6 +75,8 @@ class Moment(NamedTuple):
     zone: str = ""
     order: str = ""
     """For 03/04/2024 and the like: `day`, `month` or `either` comes first."""
+    short_year: str = ""
+    """For a year of two digits: `last`, or `open` if it could as well be the first number."""
 
     @property
     def type(self) -> str:
@@ -66,9 +93,16 @@ class Moment(NamedTuple):
         return self.day
 
 
-def parse_moment(text: str, date_format: str | None = None) -> Moment | None:
+@lru_cache(maxsize=1 << 15)
+def parse_moment(
+    text: str, date_format: str | None = None, first_year: int = 2000
+) -> Moment | None:
     """None if the text is not spelled like a date or time; a ValueError if it is, but is none."""
-    if date_format and (moment := _formatted(text, date_format)):
+    if (
+        date_format
+        and date_format != EPOCH
+        and (moment := _formatted(text, date_format, first_year))
+    ):
         return moment
     if match := _TIME.fullmatch(text):
         return _with_clock(Moment(), match.groupdict())
@@ -83,13 +117,28 @@ def parse_moment(text: str, date_format: str | None = None) -> Moment | None:
     else:
         name = parts["month"].lower()
         day, month = int(parts["day"]), int(name) if name.isdigit() else _MONTH_NUMBERS.get(name, 0)
-    if not 1 <= int(parts["year"]) <= 9999:
+    year, short = int(parts["year"]), ""
+    if len(parts["year"]) == 2:
+        year, short = _in_century(year, first_year), "open" if "first" in parts else "last"
+    if not 1 <= year <= 9999:
         raise ValueError("is outside the years 1 to 9999")
     try:
-        moment = Moment(date(int(parts["year"]), month, day).isoformat(), order=order)
+        moment = Moment(date(year, month, day).isoformat(), order=order, short_year=short)
     except ValueError:
         raise ValueError("is not a day of the calendar") from None
     return _with_clock(moment, parts) if parts["hour"] else moment
+
+
+def from_seconds(text: str) -> Moment | None:
+    """The time in UTC, so many seconds after 1970 began."""
+    if not re.fullmatch(r"-?\d{1,19}(\.\d{1,9})?", text, re.A):
+        return None
+    seconds, nanoseconds = divmod(int(Decimal(text).scaleb(9)), 10**9)
+    try:
+        day, clock = str(datetime(1970, 1, 1) + timedelta(seconds=seconds)).split()
+    except OverflowError:
+        raise ValueError("is outside the years 1 to 9999, as seconds since 1970") from None
+    return Moment(day, clock, f"{nanoseconds:09}".rstrip("0"))
 
 
 def format_order(date_format: str | None) -> str:
@@ -115,15 +164,30 @@ def _with_clock(moment: Moment, parts: dict[str, str]) -> Moment:
     )
 
 
-def _formatted(text: str, date_format: str) -> Moment | None:
+def _in_century(year: int, first_year: int) -> int:
+    return first_year + (year - first_year) % 100
+
+
+def _formatted(text: str, date_format: str, first_year: int) -> Moment | None:
+    # strptime stops at six digits of a fraction.
+    beyond = re.search(r"(?<=[.,:]\d{6})\d+", text) if "%f" in date_format else None
     try:
-        value = datetime.strptime(text, date_format)
+        value = datetime.strptime(
+            text[: beyond.start()] + text[beyond.end() :] if beyond else text, date_format
+        )
     except ValueError:
         return None
     # Without separators strptime would take 2024131 for a date.
     if text.isdigit() and value.strftime(date_format) != text:
         return None
+    short = "last" * ("%y" in date_format)
+    if short:
+        try:
+            value = value.replace(year=_in_century(value.year, first_year))
+        except ValueError:
+            raise ValueError("is not a day of the calendar") from None
     if not re.search("%[HI]", date_format):
-        return Moment(value.date().isoformat())
+        return Moment(value.date().isoformat(), short_year=short)
     iso = value.isoformat(timespec="microseconds")
-    return Moment(iso[:10], iso[11:19], iso[20:26].rstrip("0"), iso[26:])
+    fraction = iso[20:26] + (beyond[0] if beyond else "")
+    return Moment(iso[:10], iso[11:19], fraction.rstrip("0"), iso[26:], short_year=short)

@@ -5,14 +5,16 @@ values that would add nothing, so that a column of millions costs a few Python c
 """
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beamload.transforms.schema import dates, numbers
+from beamload.transforms.schema import dates, floats, numbers
 
 TEXT = "text"
 BOOLEAN = r"(?:true|false|TRUE|FALSE|True|False)"
@@ -25,7 +27,9 @@ _FIXED_PATTERNS = {
     "NaN": numbers.SPECIAL,
 }
 _FIXED = re.compile("|".join(f"(?P<{n}>{p})" for n, p in _FIXED_PATTERNS.items()), re.A)
-_ASCII_WITHOUT_COMMAS = {*_FIXED_PATTERNS, "integer", "1.5", "1.234"}
+_POSITIONAL = ("integer", "1.5", "1.234", "1,5", "1,234")
+_RUN = 64
+"""Values to one match, whose start costs as much as some tens of bytes."""
 PADDING = " \t\u00a0"
 
 # Remarks stand beside a value's form.
@@ -34,7 +38,20 @@ UNTIDY = "untidy"
 NANOSECONDS = "nanoseconds"
 NOT_FLOAT = "not a float"
 ORDERS = ("day", "month", "either")
-REMARKS = {UNTIDY, NANOSECONDS, NOT_FLOAT, *ORDERS}
+SHORT_YEARS = ("open", "last")
+CURRENCY, OTHER_CURRENCY = "currency", "other currency"
+SETTLED = (".", ",")
+"""The decimal separator that another column of the file has."""
+REMARKS = {
+    UNTIDY,
+    NANOSECONDS,
+    NOT_FLOAT,
+    CURRENCY,
+    OTHER_CURRENCY,
+    *ORDERS,
+    *SHORT_YEARS,
+    *SETTLED,
+}
 DIGIT_DATE = "digit date"
 """An integer that is also a date in the user's format, such as 20240131."""
 
@@ -58,6 +75,8 @@ class Forms:
 
     def note(self, form: str, new: Seen) -> None:
         old = self.seen.setdefault(form, new)
+        if form == CURRENCY and new != old:
+            self.note(OTHER_CURRENCY, new)
         if new.whole > old.whole or new.scale > old.scale:
             self.seen[form] = Seen(
                 new.example, max(old.whole, new.whole), max(old.scale, new.scale)
@@ -81,6 +100,10 @@ class Forms:
             self.note(UNTIDY, example)
         elif not self._add_moment(value, date_format) and not self.add_number(value):
             self.note(TEXT, example)
+            # Money is text, but where it is declared a number it must show its separators.
+            amount, currency = numbers.bare_amount(value)
+            if amount != value and self.add_number(amount) and currency:
+                self.note(CURRENCY, Seen(currency))
 
     def add_number(self, text: str, *, certain: bool = False) -> bool:
         """`certain` says that the format made it a number with a point, as JSON does."""
@@ -91,8 +114,10 @@ class Forms:
         if certain:
             form = {"1.234": "1.5", "1e3": "1.5e3"}.get(form, form)
         self.note(form, Seen(text[:80], whole, scale))
-        if form in numbers.EXPONENT_FORMS and not numbers.is_float(Decimal(text.replace(",", "."))):
-            self.note(NOT_FLOAT, Seen(text[:80]))
+        if form in numbers.EXPONENT_FORMS or whole + scale > numbers.FLOAT_DIGITS:
+            plain = form in numbers.EXPONENT_FORMS or form in _POSITIONAL
+            if not (plain and numbers.is_float(Decimal(text.replace(",", ".")))):
+                self.note(NOT_FLOAT, Seen(text[:80]))
         return True
 
     def _add_moment(self, text: str, date_format: str | None) -> bool:
@@ -105,36 +130,113 @@ class Forms:
             return False
         example = Seen(text[:80], len(text) * text.isdigit())
         self.note(DIGIT_DATE if text.isdigit() else moment.type, example)
-        for remark in (UNTIDY, moment.order, NANOSECONDS * (len(moment.fraction) > 6)):
+        nanoseconds = NANOSECONDS * (len(moment.fraction) > 6)
+        for remark in (UNTIDY, moment.order, moment.short_year, nanoseconds):
             if remark:
                 self.note(remark, example)
         return True
 
-    def pattern(self, *, simple: bool = False) -> str | None:
+    def pattern(self, *, simple: bool = False, commas: bool = False) -> str | None:
         """Matches values that would add nothing, other than TEXT.
 
-        A `simple` one has no comma, quote or padding, so it can stand inside a record's pattern.
+        A `simple` one is ASCII with no quote or padding, and no comma unless `commas` are allowed,
+        so it can stand inside a record's pattern.
         """
-        patterns = [
-            _FIXED_PATTERNS.get(form) or numbers.NUMBER_FORMS[form].pattern(seen.whole, seen.scale)
-            for form, seen in self.seen.items()
-            if form in _ASCII_WITHOUT_COMMAS or (not simple and form in numbers.NUMBER_FORMS)
-        ]
-        if not patterns:
-            return None
-        padding = f"[{PADDING}]*" * (UNTIDY in self.seen and not simple)
+        seen = self.seen
+        forms = _POSITIONAL[: None if commas else 3] if simple else numbers.NUMBER_FORMS
+        patterns = [_FIXED_PATTERNS[form] for form in seen if form in _FIXED_PATTERNS]
+        patterns += (self._number_pattern(form) for form in forms if form in seen)
+        if "DATE" in seen:
+            patterns += (dates.spelled_pattern(o, clock=False) for o in ORDERS if o in seen)
+        if "DATETIME" in seen:
+            patterns += (dates.spelled_pattern(o, clock=True) for o in ORDERS if o in seen)
+        for form in sorted(seen.keys() & {"DATETIME", "TIMESTAMP"}) if UNTIDY in seen else ():
+            zone = dates.ISO_ZONE * (form == "TIMESTAMP")
+            beyond = r"\d+" if NANOSECONDS in seen else "0+"
+            patterns.append(rf"{dates.ISO_DATE}[T ]{dates.ISO_SECOND}\.\d{{6}}{beyond}{zone}")
+        return self._padded(patterns, simple=simple) if patterns else None
+
+    def _number_pattern(self, form: str) -> str:
+        """Leaves out the numbers that might be the first which a FLOAT64 would round."""
+        _, whole, scale = self.seen[form]
+        pattern, most = numbers.NUMBER_FORMS[form].pattern, numbers.FLOAT_DIGITS
+        if whole + scale <= most or NOT_FLOAT in self.seen:
+            return pattern(whole, scale)
+        if form == "integer":
+            return rf"{pattern(most, 0)}|-?[1-8]\d{{{most}}}"
+        sizes = range(0 if form in _POSITIONAL else 6, min(whole, most - 1) + 1)
+        return "|".join(pattern(size, min(scale, most - size)) for size in sizes)
+
+    def _padded(self, patterns: Iterable[str], *, simple: bool = False) -> str:
+        marks = PADDING * (UNTIDY in self.seen)
+        if CURRENCY in self.seen and len(sign := self.seen[CURRENCY].example) == 1:
+            marks += sign
+        padding = f"[{marks}]*" * bool(marks and not simple)
         return f"{padding}(?:{'|'.join(patterns)}){padding}"
 
     def add_all(self, texts: pa.Array, date_format: str | None, *, typed: bool) -> None:
         """Adds a column's values. One TEXT settles a column, unless it is `typed` by the user."""
-        texts, count = texts.drop_null(), 16
+        self.add_each(texts, lambda text: self.add(text, date_format), typed=typed)
+
+    def add_each(self, texts: pa.Array, add: Callable[[str], None], *, typed: bool) -> None:
+        """Calls `add` for a few values, passes over those that are like them, and so on."""
+        texts, count = texts.drop_null() if texts.null_count else texts, 0 if self.seen else 32
         while len(texts) and (typed or TEXT not in self.seen):
-            if pattern := self.pattern():
-                texts = texts.filter(pc.invert(matches(texts, pattern)))
             for text in texts[:count].unique().to_pylist():
-                self.add(text, date_format)
-            texts, count = texts[count:], count * 4
+                add(text)
+            texts, count = texts[count:], count * 4 or 16
+            if len(texts) and (typed or TEXT not in self.seen):
+                texts = self._unexplained(texts)
+
+    def _unexplained(self, texts: pa.Array) -> pa.Array:
+        seen = self.seen
+        sized = {
+            form: seen[form] for form in (*_POSITIONAL, *numbers.EXPONENT_FORMS) if form in seen
+        }
+        long = any(s.whole + s.scale > numbers.FLOAT_DIGITS for s in sized.values())
+        if (long and NOT_FLOAT not in seen) or sized.keys() & numbers.EXPONENT_FORMS:
+            texts = self._unlike_floats(texts, sized)
+        pattern = self.pattern() if len(texts) else None
+        return texts.filter(pc.invert(matches(texts, pattern))) if pattern else texts
+
+    def _unlike_floats(self, texts: pa.Array, sized: dict[str, Seen]) -> pa.Array:
+        patterns = (
+            numbers.exponent_pattern(form)
+            if form in numbers.EXPONENT_FORMS
+            else numbers.NUMBER_FORMS[form].pattern(seen.whole, seen.scale)
+            for form, seen in sized.items()
+        )
+        padding = f"[{PADDING}]*" * (UNTIDY in self.seen)
+        mask = matches(texts, f"{padding}(?:{'|'.join(patterns)}){padding}")
+        known = mask.to_numpy(zero_copy_only=False).copy()
+        if not known.any():
+            return texts
+        plain = texts if known.all() else texts.filter(mask)
+        plain = pc.utf8_trim(plain, PADDING) if padding else plain
+        if any("," in form for form in sized):
+            plain = pc.replace_substring(plain, ",", ".")
+        whole, scale, is_float = floats.measure(plain)
+        most = [max(sizes) for sizes in zip(*(s[1:] for s in sized.values()), strict=True)]
+        known[known] = (
+            (whole <= most[0]) & (scale <= most[1]) & (is_float | (NOT_FLOAT in self.seen))
+        )
+        return texts.filter(~known)
 
 
 def matches(texts: pa.Array, pattern: str) -> pa.Array:
+    """Null for a null. The pattern must not match a line feed."""
+    if len(texts) > 4 * _RUN and not texts.null_count:
+        bounds = np.append(np.arange(0, len(texts), _RUN), len(texts)).astype(np.int32)
+        runs = pc.binary_join(pa.ListArray.from_arrays(bounds, texts), pa.scalar("\n", texts.type))
+        feeds = np.count_nonzero(np.frombuffer(runs.buffers()[2], np.uint8) == 10)
+        if feeds == len(texts) - len(runs):
+            passed = _matches(runs, f"(?:{pattern})(?:\\n(?:{pattern}))*")
+            mask = np.repeat(passed.to_numpy(zero_copy_only=False), _RUN)[: len(texts)]
+            if passed.false_count:
+                mask[~mask] = _matches(texts.filter(~mask), pattern).to_numpy(zero_copy_only=False)
+            return pa.array(mask)
+    return _matches(texts, pattern)
+
+
+def _matches(texts: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(texts, f"^(?:{pattern})$")

@@ -1,13 +1,22 @@
 """From the forms of a column's texts to the one way to read them, and the type that follows."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import excerpt
 from beamload.transforms.schema import forms as form_names
 from beamload.transforms.schema.columns import DECIMALS, Column, decimal_column
+from beamload.transforms.schema.dates import format_order
 from beamload.transforms.schema.forms import DIGIT_DATE, NANOSECONDS, TEXT, Forms
-from beamload.transforms.schema.numbers import EXPONENT_FORMS, FREE_ZEROS, NUMBER_FORMS
+from beamload.transforms.schema.numbers import (
+    EXPONENT_FORMS,
+    FLOAT_DIGITS,
+    FREE_ZEROS,
+    NUMBER_FORMS,
+)
 
 NUMBER_TYPES = ("INT64", "NUMERIC", "BIGNUMERIC", "FLOAT64")
 MOMENT_TYPES = ("DATE", "DATETIME", "TIMESTAMP", "TIME")
@@ -15,7 +24,6 @@ SPELLED_TYPES = (*NUMBER_TYPES, *MOMENT_TYPES, "BOOL")
 _SEPARATORS = {name: form.separators for name, form in NUMBER_FORMS.items()} | EXPONENT_FORMS
 _NUMBERS = {*_SEPARATORS, "NaN", DIGIT_DATE}
 _STRING = Column("", "STRING")
-_FLOAT_DIGITS = 15
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,7 @@ class Spelling:
     order: str = ""
     """Whether `day` or `month` comes first in 03/04/2024."""
     date_format: str | None = None
+    first_year: int | None = None
     truncate: bool = False
     commas_likely: bool = False
     """The files have semicolons, so 1.234 may well be a thousand and more."""
@@ -34,6 +43,17 @@ class Spelling:
     float_scale: int | None = None
     """Set if the proven numbers all have so few digits that a FLOAT64 tells them apart: the most
     of them after the point. Floats are much quicker to parse than decimals."""
+
+    @classmethod
+    def of(cls, options: ReadOptions, *, commas_likely: bool) -> "Spelling":
+        return cls(
+            options.decimal_separator or "",
+            format_order(options.date_format),
+            options.date_format,
+            options.first_year,
+            options.truncate_nanoseconds,
+            commas_likely,
+        )
 
 
 class AmbiguousError(ValueError):
@@ -60,6 +80,9 @@ def infer(forms: Forms, settings: Spelling) -> Inferred:
         if kinds <= {"DATE", "DATETIME", DIGIT_DATE} or kinds in ({"TIMESTAMP"}, {"TIME"}):
             return _moment_type(forms, settings)
     except AmbiguousError as error:
+        if "%y" in (settings.date_format or "") and "last" in seen and not settings.first_year:
+            # The user has said that these are dates.
+            return Inferred(Column("", "DATETIME" if "DATETIME" in seen else "DATE"))
         return Inferred(_STRING, note=f"stays text: {error}")
     if kinds == {"BOOL"}:
         return Inferred(Column("", "BOOL"))
@@ -72,12 +95,38 @@ def infer(forms: Forms, settings: Spelling) -> Inferred:
 def spelling_for(column: Column, forms: Forms, settings: Spelling) -> Spelling:
     """How to read values of these forms as `column`; those of other forms will be rejects."""
     if column.type in NUMBER_TYPES:
+        if other := forms.seen.get(form_names.OTHER_CURRENCY):
+            raise AmbiguousError(
+                f"it has amounts in both {forms.seen[form_names.CURRENCY].example} and "
+                f"{other.example}, and a number would lose which. Declare it STRING."
+            )
         settings = replace(settings, separator=_separator(forms, settings))
     elif column.type in MOMENT_TYPES:
         settings = replace(settings, order=_order(forms, settings))
     proven, (whole, scale) = _castable(column, forms, settings), digits_seen(forms, ".")
-    short = proven and column.type in ("FLOAT64", *DECIMALS) and whole + scale <= _FLOAT_DIGITS
+    short = proven and column.type in ("FLOAT64", *DECIMALS) and whole + scale <= FLOAT_DIGITS
     return replace(settings, proven=proven, float_scale=scale if short else None)
+
+
+def share_spellings(siblings: Sequence[Forms], settings: Spelling) -> None:
+    """What some columns of a file settle, and none contradicts, holds for those left open."""
+    amounts = [forms for forms in siblings if forms.kinds <= _NUMBERS]
+    marks = {_SEPARATORS.get(kind) for forms in amounts for kind in forms.kinds} & {".", ","}
+    days = [forms.seen for forms in siblings if forms.kinds <= {"DATE", "DATETIME", "TIMESTAMP"}]
+    orders = {(o, _mark(seen[o])): seen[o] for seen in days for o in ("day", "month") if o in seen}
+    for forms in siblings:
+        seen = forms.seen
+        doubtful = "1.234" in seen and ("," in marks or settings.commas_likely)
+        if len(marks) == 1 and (doubtful or "1,234" in seen):
+            forms.note("," if "," in marks else ".", form_names.Seen(""))
+        if "either" in seen and not seen.keys() & {"day", "month"}:
+            found = [key for key in orders if key[1] == _mark(seen["either"])]
+            if len(found) == 1:
+                forms.note(found[0][0], orders[found[0]])
+
+
+def _mark(seen: form_names.Seen) -> str:
+    return re.sub(r"[\s\d]", "", seen.example)[:1]
 
 
 def common_type(first: Column, second: Column) -> Column:
@@ -123,12 +172,14 @@ def _number_type(forms: Forms, settings: Spelling) -> Inferred:
     longest = max((seen[kind] for kind in sorted(kinds)), key=lambda s: s.whole + s.scale)
     why = excerpt(seen["NaN"].example if "NaN" in kinds else longest.example)
     column = decimal_column("", whole, scale)
-    if column.type != "STRING" and "NaN" not in kinds:
-        return Inferred(column, why * (column.type != "NUMERIC" or whole > 18))
-    # Programs print a FLOAT64 in positional form only within these bounds.
-    printed = all(seen[k].whole <= 15 and seen[k].scale <= 20 for k in kinds - exponents)
-    floats = printed and form_names.NOT_FLOAT not in seen
-    return Inferred(Column("", "FLOAT64") if floats else _STRING, why)
+    # Where a plain NUMERIC will not do, these are the marks of doubles that a program printed.
+    wide = whole + scale > 38 and scale > 0
+    printed = "NaN" in kinds or wide or (exponents and column.type != "NUMERIC")
+    if printed and form_names.NOT_FLOAT not in seen:
+        return Inferred(Column("", "FLOAT64"), why)
+    if "NaN" in kinds:
+        return Inferred(_STRING, why)
+    return Inferred(column, why * (column.type != "NUMERIC" or whole > 18))
 
 
 def _moment_type(forms: Forms, settings: Spelling) -> Inferred:
@@ -149,6 +200,8 @@ def _separator(forms: Forms, settings: Spelling) -> str:
     demanded = {_SEPARATORS.get(kind) for kind in forms.kinds}
     if certain := [separator for separator in ".," if separator in demanded]:
         return certain[0]
+    if len(settled := [mark for mark in form_names.SETTLED if mark in forms.seen]) == 1:
+        return settled[0]
     either = forms.seen.get("1,234") or (settings.commas_likely and forms.seen.get("1.234"))
     if either:
         raise AmbiguousError(
@@ -159,6 +212,14 @@ def _separator(forms: Forms, settings: Spelling) -> str:
 
 
 def _order(forms: Forms, settings: Spelling) -> str:
+    short = forms.seen.get("open") or forms.seen.get("last")
+    lacks_format = "open" in forms.seen and not settings.order
+    if short and (lacks_format or not settings.first_year):
+        more = ", and give the order, as in --date-format DD/MM/YY" * lacks_format
+        raise AmbiguousError(
+            f"{excerpt(short.example)} has a year of two digits. Say where the century starts, as "
+            f"in --first-year 1950{more}"
+        )
     if settings.order:
         return settings.order
     day, month, either = (forms.seen.get(order) for order in form_names.ORDERS)
@@ -174,18 +235,19 @@ def _order(forms: Forms, settings: Spelling) -> str:
 
 
 def _castable(column: Column, forms: Forms, spelling: Spelling) -> bool:
-    seen = forms.seen.keys()
+    seen = forms.seen.keys() - form_names.SETTLED
     if column.type in MOMENT_TYPES or column.type == "BOOL":
         return seen <= {column.type}
     if column.type not in NUMBER_TYPES or spelling.separator != ".":
         return False
     whole, scale = digits_seen(forms, ".")
+    if column.type == "FLOAT64":
+        return seen <= {"integer", "1.5", "1.234", "1.5e3", "1e3"}
+    seen.discard(form_names.NOT_FLOAT)
     if column.type == "INT64":
         return seen <= {"integer"} and whole <= 19
     if not seen <= {"integer", "1.5", "1.234"}:
         return False
-    if column.type == "FLOAT64":
-        return whole + scale <= _FLOAT_DIGITS
     precision, places = column.digits
     # Arrow reads all the digits, zeros too, before it rescales.
     return whole <= precision - places and scale <= places and whole + scale + FREE_ZEROS < 38

@@ -70,7 +70,18 @@ NUMBER_FORMS = {
     "1.234,5": NumberForm(",", _grouped(".", ",")),
 }
 EXPONENT_FORMS = {"1.5e3": ".", "1,5e3": ",", "1e3": ".,"}
-"""Their digits are counted one value at a time, so they have no pattern."""
+"""No pattern can count their digits."""
+FLOAT_DIGITS = 15
+"""A FLOAT64 keeps any number of so many."""
+CURRENCY = r"(?:[A-Z]{0,2}[$]|[¢-¥₠-₿฿֏៛])"
+
+
+def exponent_pattern(form: str) -> str:
+    mantissa = r"-?(?:0|[1-9]\d{0,99})"
+    if form == "1e3":
+        return rf"{mantissa}[eE]\d{{1,3}}"
+    return rf"{mantissa}(?:[{EXPONENT_FORMS[form]}]\d{{1,99}})?[eE][+-]?\d{{1,3}}"
+
 
 _ANY_FORM = [(name, re.compile(f.pattern(900, 900), re.A)) for name, f in NUMBER_FORMS.items()]
 _EXPONENT = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:([.,])\d{1,99})?[eE]([+-]?)\d{1,3}", re.A)
@@ -84,6 +95,23 @@ _NUMBER = {
     )
     for point, mark in (".,", ",.")
 }
+_SIGN = rf"[ {_SPACES}]*({CURRENCY})[ {_SPACES}]*"
+_BARE = r"([\d.,](?:.*\d)?)"
+_AMOUNTS = re.compile(
+    rf"(?P<open>\()?(?P<minus>[-−])?(?:{_SIGN})?(?P<inner>[-−(])?{_BARE}(?P<close>\))?"
+    rf"(?:{_SIGN})?(?P<end>\)| ?[-−+])?"
+)
+_NEGATIVE = {"()", "-", "−"}
+
+
+def bare_amount(text: str) -> tuple[str, str]:
+    """An amount as accounts spell it, such as ($12.00) or 12.00-, as a number and its currency."""
+    if match := _AMOUNTS.fullmatch(text):
+        marks = "".join(filter(None, match.groupdict().values())).strip()
+        before, number, after = match[3], match[5], match[7]
+        if marks in ("", "+", *_NEGATIVE) and not (before and after):
+            return "-" * (marks in _NEGATIVE) + number, before or after or ""
+    return text, ""
 
 
 def number_form(text: str) -> tuple[str, int, int] | None:
@@ -109,6 +137,7 @@ def number_form(text: str) -> tuple[str, int, int] | None:
 
 
 def parse_number(text: str, separator: str) -> Decimal:
+    text = bare_amount(text)[0]
     if not _NUMBER[separator].fullmatch(text):
         other = "," if separator == "." else "."
         hint = f" with {separator!r} as its decimal separator" * bool(

@@ -1,6 +1,6 @@
 """What the scan learns of a column, in a shape that merges across splits, files and formats."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from beamload.transforms.schema.columns import Column, Schema
@@ -54,10 +54,15 @@ class Profile:
     def has_values(self) -> bool:
         return self.has_scalars or self.fields is not None or self.items is not None
 
+    def walk(self) -> Iterator["Profile"]:
+        """This one and all within it."""
+        yield self
+        for child in (*(self.fields or {}).values(), *filter(None, [self.items])):
+            yield from child.walk()
+
     def width(self) -> int:
         """How many columns it has, nested ones included."""
-        inner = sum(1 + child.width() for child in (self.fields or {}).values())
-        return inner + (self.items.width() if self.items else 0)
+        return sum(len(profile.fields or ()) for profile in self.walk())
 
 
 def column_count(columns: Sequence[Column]) -> int:

@@ -191,7 +191,8 @@ def _cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
         problems = problems_where(values.is_valid(), values, column, "is not BYTES")
         return pa.nulls(len(values), target), problems
     # Through text, so that there is one judge of what fits.
-    return parse_texts(_as_text(values), column, Spelling(truncate=spelling.truncate))
+    plain = Spelling(date_format=spelling.date_format, truncate=spelling.truncate)
+    return parse_texts(_as_text(values), column, plain)
 
 
 def _decimals(floats: pa.Array, scale: int, target: pa.DataType) -> pa.Array:

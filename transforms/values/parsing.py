@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beamload.transforms.records.errors import excerpt
-from beamload.transforms.schema import dates, numbers
+from beamload.transforms.schema import dates, floats, numbers
 from beamload.transforms.schema.columns import DECIMALS, Column
 from beamload.transforms.schema.forms import BOOLEAN, PADDING, matches
 from beamload.transforms.schema.inference import MOMENT_TYPES, NUMBER_TYPES, Spelling
@@ -83,7 +83,11 @@ def parse_texts(texts: pa.Array, column: Column, spelling: Spelling) -> tuple[pa
         odd = _needs_respelling(plain, column)
         if odd.true_count:
             respelled, problems = _respell_all(texts, odd, column, spelling)
-            plain = pc.replace_with_mask(plain, odd, pa.array(respelled, plain.type))
+            plain = (
+                respelled
+                if odd.true_count == len(odd)
+                else pc.replace_with_mask(plain, odd, respelled)
+            )
     if column.type == "TIME":
         plain = pc.binary_join_element_wise("1970-01-01", plain, "T").cast(pa.timestamp("us"))
     values = plain.cast(column.arrow_type)
@@ -106,21 +110,23 @@ def _needs_respelling(texts: pa.Array, column: Column) -> pa.Array:
         return texts.is_valid()
     good = matches(texts, pattern)
     if column.type == "FLOAT64":
-        # Fifteen digits always survive, and so does what a float prints as.
-        long = pc.greater(pc.binary_length(texts), 15)
+        long = pc.and_(good, pc.greater(pc.binary_length(texts), numbers.FLOAT_DIGITS))
         if long.true_count:
-            printed = pc.if_else(good, texts, None).cast(pa.float64()).cast(pa.string())
-            good = pc.and_kleene(good, pc.or_kleene(pc.invert(long), pc.equal(printed, texts)))
+            kept = pa.array(floats.measure(texts.filter(long)).is_float)
+            good = pc.replace_with_mask(good, long, kept)
     return pc.invert(good).fill_null(False)
 
 
 def _respell_all(
     texts: pa.Array, odd: pa.Array, column: Column, spelling: Spelling
-) -> tuple[list[str | bytes | None], Problems]:
+) -> tuple[pa.Array, Problems]:
     encoded = texts.filter(odd).dictionary_encode()
+    distinct = _rewritten(encoded.dictionary, column, spelling)
+    left = pc.or_(distinct.is_null(), _needs_respelling(distinct, column))
     respelled: list[str | bytes | None] = []
     reasons: dict[int, Problem] = {}
-    for index, text in enumerate(encoded.dictionary.to_pylist()):
+    places = pc.indices_nonzero(left).to_pylist()
+    for index, text in zip(places, encoded.dictionary.filter(left).to_pylist(), strict=True):
         try:
             respelled.append(_respell(text, column, spelling))
         except ValueError as error:
@@ -130,7 +136,41 @@ def _respell_all(
     bad = np.isin(indices, list(reasons))
     rows = pc.indices_nonzero(odd).to_numpy()[bad]
     problems = {int(row): reasons[index] for row, index in zip(rows, indices[bad], strict=True)}
-    return [respelled[index] for index in indices.tolist()], problems
+    distinct = pc.replace_with_mask(distinct, left, pa.array(respelled, distinct.type))
+    return distinct.take(encoded.indices), problems
+
+
+def _rewritten(texts: pa.Array, column: Column, spelling: Spelling) -> pa.Array:
+    """The usual other spellings as plain ones, without Python. The rest are null or unchanged."""
+    if column.type in ("BYTES", "JSON"):
+        return pa.nulls(len(texts), column.arrow_type)
+    texts = pc.utf8_trim(texts, PADDING)
+    if column.type in NUMBER_TYPES:
+        point, mark = ",." if spelling.separator == "," else ".,"
+        number = rf"(?:[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+|\d+)(?:[{point}]\d+)?"
+        usual = matches(texts, f"-?[$€£¥]?{number}|-?{number} ?[$€£¥]")
+        texts = pc.if_else(usual, texts, None)
+        for old, new in (*((sign, "") for sign in f"{mark} $€£¥"), (",", ".")):
+            texts = pc.replace_substring(texts, old, new)
+    elif spelling.date_format == dates.EPOCH and column.type in ("TIMESTAMP", "DATETIME"):
+        seconds = pc.if_else(matches(texts, dates.SECONDS), texts, None).cast(pa.int64())
+        zone = "UTC" if column.type == "TIMESTAMP" else None
+        texts = seconds.cast(pa.timestamp("s", zone)).cast(pa.string())
+    elif column.type in MOMENT_TYPES:
+        usual = matches(texts, dates.spelled_pattern(spelling.order, clock=True))
+        if not (spelling.order and usual.true_count):
+            beyond = r"\d+" if spelling.truncate else "0+"
+            return pc.replace_substring_regex(texts, rf"(\.\d{{6}}){beyond}(\D|$)", r"\1\2")
+        iso = r"\3-\2-\1" if spelling.order == "day" else r"\3-\1-\2"
+        texts = pc.if_else(usual, texts, None)
+        texts = pc.replace_substring_regex(texts, r"^(\d+)\D(\d+)\D(\d+)", iso)
+        for pattern, padded in (
+            (r"-(\d)-", r"-0\1-"),
+            (r"-(\d)\b", r"-0\1"),
+            (r" (\d):", r" 0\1:"),
+        ):
+            texts = pc.replace_substring_regex(texts, pattern, padded)
+    return texts
 
 
 def _respell(text: str, column: Column, spelling: Spelling) -> str | bytes | None:
@@ -176,12 +216,15 @@ def _respell_number(text: str, column: Column, separator: str) -> str:
 
 
 def _respell_moment(text: str, kind: str, spelling: Spelling) -> str:
-    moment = dates.parse_moment(text, spelling.date_format)
+    moment = dates.from_seconds(text) if spelling.date_format == dates.EPOCH else None
+    moment = moment or dates.parse_moment(text, spelling.date_format, spelling.first_year or 2000)
     if moment is None or (moment.type == "TIME") != (kind == "TIME"):
         hint = "; if it is one, give its spelling with --date-format" * (kind != "TIME")
         raise ValueError(f"is not a {kind}{hint}")
     if moment.order == "either" and not spelling.order:
         raise ValueError("may have the day or the month first; say which with --date-format")
+    if moment.short_year and not spelling.first_year:
+        raise ValueError("has a year of two digits; say where the century starts with --first-year")
     if len(moment.fraction) > 6 and not spelling.truncate:
         raise ValueError(NANOSECONDS)
     if moment.zone and kind != "TIMESTAMP":

@@ -24,7 +24,7 @@ from beamload.transforms.formats.base import (
     ReadAhead,
     Scan,
 )
-from beamload.transforms.formats.typed import Raw, decode_typed
+from beamload.transforms.formats.typed import Raw, check_calendar, decode_typed
 from beamload.transforms.records.errors import BeamloadError, LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
@@ -62,12 +62,18 @@ class _Block(NamedTuple):
 class Avro(Format):
     schema: bytes
     codec: str
+    spark: tuple[tuple[bytes, bytes], ...]
+    """What Spark noted in the header."""
 
     @classmethod
     def of(cls, file: StoredFile, stream: BinaryIO, context: Context) -> "Avro":
         with _explained(file.uri):
             metadata = _header(stream).metadata
-            avro = cls(metadata["avro.schema"], metadata.get("avro.codec", b"null").decode())
+            spark = (
+                (k.encode(), v) for k, v in metadata.items() if k.startswith("org.apache.spark")
+            )
+            codec = metadata.get("avro.codec", b"null").decode()
+            avro = cls(metadata["avro.schema"], codec, tuple(spark))
             if avro.codec not in _CODECS:
                 raise ValueError(f"its codec, {avro.codec!r}, is unknown")
             _compiled(avro.schema)
@@ -134,7 +140,7 @@ class Avro(Format):
                 self._decode([block])
             raise
         runs = [Origins.run(block.file, block.number, block.records) for block in blocks]
-        return Raw(batch, Origins.concat(runs), {})
+        return check_calendar(Raw(batch, Origins.concat(runs), {}), dict(self.spark))
 
     def _batch(self, blocks: list[_Block]) -> pa.RecordBatch:
         """Each block is decoded as an array and a mark, which shows that it ended where it should.

@@ -35,8 +35,27 @@ _TIMES = {
     ("int", "date"): pa.date32(),
     ("int", "time-millis"): pa.time32("ms"),
     ("long", "time-micros"): pa.time64("us"),
+    ("long", "time-nanos"): pa.time64("ns"),
     **{("long", f"timestamp-{name}"): pa.timestamp(unit, "UTC") for name, unit in _UNITS.items()},
     **{("long", f"local-timestamp-{name}"): pa.timestamp(unit) for name, unit in _UNITS.items()},
+}
+# Debezium and Kafka Connect name their types in an attribute of their own.
+_CONNECT = {
+    "Date": "date",
+    "Time": "time-millis",
+    "MicroTime": "time-micros",
+    "NanoTime": "time-nanos",
+    "Timestamp": "local-timestamp-millis",
+    "MicroTimestamp": "local-timestamp-micros",
+    "NanoTimestamp": "local-timestamp-nanos",
+    "ZonedTimestamp": "iso-timestamp",
+    "IsoDate": "date",
+    "Json": "json",
+}
+_SPELLED = {
+    "datetime": pa.timestamp("us"),
+    "iso-timestamp": pa.timestamp("us", "UTC"),
+    "date": pa.date32(),
 }
 
 Node = dict[str, Any]
@@ -191,7 +210,18 @@ def _array(item: Plain) -> Plain:
 
 def _meaning(node: Node) -> Restore | None:
     """As the specification says, a logical type that is unknown or invalid is passed over."""
-    kind, logical, size = node["type"], node.get("logicalType"), node.get("size")
+    kind, size, named = node["type"], node.get("size"), str(node.get("connect.name"))
+    known = named.startswith(("io.debezium.", "org.apache.kafka.connect.data."))
+    # BigQuery's exports name what Avro has no type for.
+    logical = (
+        node.get("logicalType")
+        or (known and _CONNECT.get(named.rpartition(".")[2]))
+        or str(node.get("sqlType")).lower()
+    )
+    if (logical, kind) == ("json", "string"):
+        return _as_json
+    if kind == "string" and (moment := _SPELLED.get(str(logical))):
+        return lambda values: _moments(values, moment)
     if time := _TIMES.get((kind, str(logical))):
         return lambda values: values.view(time)
     precision, scale = node.get("precision"), node.get("scale", 0)
@@ -224,6 +254,14 @@ def _decimals(values: pa.Array, precision: int, scale: int) -> pa.Array:
         digits[:, place] = np.where(lengths > place, data[(offsets[1:] - 1 - place).clip(0)], signs)
     valid = values.is_valid().buffers()[1] if values.null_count else None
     return pa.Array.from_buffers(kind, len(values), [valid, pa.py_buffer(digits)])
+
+
+def _moments(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return texts.cast(kind)
+    except pa.ArrowInvalid:
+        # The column has the type all the same, so each text will be judged by itself.
+        return texts
 
 
 def _each(values: pa.Array, as_text: Callable[[bytes], str]) -> pa.Array:
