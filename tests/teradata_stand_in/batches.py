@@ -37,6 +37,13 @@ def bind_types(rows, columns, *, pass_through):
         texts = list(filter(None, values)) if kind is str else []
         if not pass_through and any(map(_BEYOND_UNICODE_6.search, texts)):
             raise Refused(6706, column.name)
+        if column.type in ("DECIMAL", "NUMBER", "FLOAT") and texts:
+            # Whether text with an exponent, or for a FLOAT, keeps every digit is not documented.
+            plain = (
+                re.fullmatch(r"-?\d*\.?\d+", t) and len(re.sub(r"\D", "", t)) <= 38 for t in texts
+            )
+            if column.type == "FLOAT" or not all(plain):
+                raise Refused(2620, column.name)
         if column.is_time and column.size < 6:
             finer = re.compile(rf"\.\d{{{column.size + 1}}}")
             if kind is datetime or any(map(finer.search, texts)):
@@ -85,6 +92,7 @@ class FastLoad:
         self.rows += good[: len(good) - database.fastload_loses]
 
     def apply(self, database):
+        self.rows = [tuple(map(database.fastload_changes, row)) for row in self.rows]
         rows = list(dict.fromkeys(map(tuple, self.rows))) if self.table.index else self.rows
         dropped = len(self.rows) - len(rows)
         self.errors, self.warnings = "", f"Found {dropped} duplicate row(s)" * bool(dropped)

@@ -8,6 +8,7 @@ from itertools import count
 import duckdb
 import pyarrow as pa
 
+from tests.teradata_stand_in.dialect import MACROS
 from tests.teradata_stand_in.errors import Refused
 from tests.teradata_stand_in.tables import Column, Table, quoted
 
@@ -20,8 +21,12 @@ READ, WRITE = 1, 2
 class Database:
     def __init__(self):
         self.databases = {USER, "shop", "work"}
-        self.no_create = set()
-        """Databases in which the user may not create tables."""
+        self.denied = set()
+        """The rights that the user lacks, such as ("INSERT", "shop.t")."""
+        self.release, self.widest_row = "17.20.03.09", 1_000_200
+        self.object_storage = False
+        """Whether a table that names no storage goes to VantageCloud Lake's Object File System."""
+        self.fastload_changes = lambda value: value
         self.load_slots, self.most_fastloads, self.fastloads = 5, 0, 0
         self.fastload_diverts = self.fastload_loses = 0
         """Rows of each batch that go to the error table, and that vanish without a word."""
@@ -32,6 +37,7 @@ class Database:
         self.tables = {}
         self.duckdb = duckdb.connect(config={"threads": 1})
         self.duckdb.execute("SET TimeZone = 'UTC'")
+        self.duckdb.execute(MACROS)
         # One request runs at a time, except while it waits for a lock.
         self.turn = threading.Condition()
         self._locks, self._waiting, self._numbers = {}, {}, count()
@@ -39,6 +45,10 @@ class Database:
     @staticmethod
     def now():
         return datetime.now(ZONE).replace(tzinfo=None, microsecond=0)
+
+    def require(self, right, *place):
+        if (right, name := ".".join(place).lower()) in self.denied:
+            raise Refused(3524 if right == "CREATE TABLE" else 3523, f"{right} on {name}")
 
     def lock(self, session, key, level):
         """Row-hash locks are taken for the whole table."""
@@ -69,6 +79,8 @@ class Database:
 
     def stored(self, table, source=None, old_names=None):
         """The table with storage of its own, which holds a copy of `source`'s rows."""
+        if table.width > self.widest_row:
+            raise Refused(3933)
         table = replace(table, storage=f"t{next(self._numbers)}")
         self.duckdb.execute(
             f"CREATE TABLE {table.storage} ({', '.join(c.duckdb for c in table.columns)})"

@@ -17,6 +17,15 @@ _KNOWN = set(
     TableAlias Trim Tuple Update Upper Values When Whens Where Window""".split()  # noqa: SIM905
 )
 _FUNCTIONS = {"OREPLACE": "replace", "BYTES": "octet_length", "CHARACTER_LENGTH": "length"}
+_FUNCTIONS |= {"REGEXP_SIMILAR": "similar_to", "LARGEVALUE": "large_value"}
+MACROS = r"""
+CREATE MACRO similar_to(text, pattern, flags) AS regexp_full_match(text, pattern, flags)::INT;
+CREATE MACRO large_value(payload, path) AS CASE WHEN json_type(payload, path)
+    NOT IN ('OBJECT', 'ARRAY') THEN json_extract_string(payload, path) END;
+CREATE MACRO attribute(payload, path) AS CASE WHEN length(json_extract_string(payload, path)) > 4096
+    THEN error('The result is too large') ELSE json_extract_string(payload, path) END;
+CREATE MACRO lenient(text) AS regexp_replace(text::VARCHAR, '[$€,]', '', 'g');
+"""
 _FOREIGN = re.compile(
     r"\b(LIMIT|RETURNING|TRUE|FALSE|ILIKE|IF|OFFSET|BOOLEAN|TEXT)\b|::|!=|;.|`", re.I
 )
@@ -33,6 +42,8 @@ def parse(sql):
     if word := _FOREIGN.search(re.sub(rf'{TEXT}|"[^"]*"', "", sql)):
         raise Refused(3706, f"Teradata has no {word[0]}")
     sql = _IGNORING_CASE.sub(r"LOWER(\1) = LOWER(?)", sql)
+    sql = re.sub(r"(\w+\.Payload)\.JSONExtractLargeValue\(", r"LARGEVALUE(\1, ", sql)
+    sql = re.sub(r"( AS VARCHAR\(\d+\)) CHARACTER SET (UNICODE|LATIN)", r"\1", sql)
     if joined := _JOINED_UPDATE.fullmatch(sql):
         alias, target, source, settings, condition = joined.groups()
         sql = f"UPDATE {target} AS {alias} SET {settings} FROM {source} WHERE {condition}"
@@ -79,6 +90,8 @@ def check(tree, target, tables):
         index = set(map(str.lower, target.index))
         if not index or not index <= matched or index & changed or target.partitioned:
             raise Refused(5758)
+        if tree.args["whens"].find(exp.Insert) and any(target.column(n).identity for n in index):
+            raise Refused(5758, "the primary index is an identity column")
 
 
 def to_duckdb(tree, storage_of):
@@ -91,7 +104,7 @@ def to_duckdb(tree, storage_of):
         if isinstance(node, exp.Column) and node.table == "Payload":
             path = exp.Literal.string("/" + node.name.replace("~", "~0").replace("/", "~1"))
             payload = exp.column("Payload", node.db)
-            return exp.Anonymous(this="json_extract_string", expressions=[payload, path])
+            return exp.Anonymous(this="attribute", expressions=[payload, path])
         if isinstance(node, exp.Column):
             node.set("db", None)
         elif isinstance(node, exp.Anonymous):
@@ -104,10 +117,27 @@ def to_duckdb(tree, storage_of):
             return exp.CurrentTimestamp()
         return node
 
-    return tree.transform(translated).sql("duckdb")
+    tree = tree.transform(translated)
+    for cast in list(tree.find_all(exp.Cast)):
+        # Text loses its currency signs and commas, and on the way to an integer its fraction.
+        if isinstance(cast.this, exp.Nullif) and cast.to.is_type(*exp.DataType.NUMERIC_TYPES):
+            text = exp.Anonymous(this="lenient", expressions=[cast.this])
+            if cast.to.is_type(*exp.DataType.INTEGER_TYPES):
+                cut = map(exp.Literal.string, [r"\.\d*$", ""])
+                text = exp.Anonymous(this="regexp_replace", expressions=[text, *cut])
+            cast.set("this", text)
+    return tree.sql("duckdb")
 
 
 def table_name(text):
     """The database, if it is given, and the name."""
     *database, name = map(unquoted, re.findall(NAME, text))
     return "".join(database), name
+
+
+def rights(tree):
+    """What a statement needs on the table that it changes."""
+    kinds = {exp.Insert: "INSERT", exp.Update: "UPDATE", exp.Delete: "DELETE"}
+    found = {right for kind, right in kinds.items() if tree.find(kind)}
+    reads = isinstance(tree, exp.Update | exp.Merge) or tree.args.get("where")
+    return found | ({"SELECT"} if reads else set())

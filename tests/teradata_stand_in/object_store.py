@@ -78,8 +78,9 @@ def _csv_rows(uri, lines, columns, using):
     for line in lines[using.get("HEADER", "TRUE") == "TRUE" :]:
         row = [uri, *next(csv.reader([line], delimiter=delimiter, **quoting), [])]
         fits = (len(text) <= column.size for text, column in zip(row, columns, strict=False))
-        if len(row) == len(columns) and all(fits):
-            yield [text or None for text in row]
+        if line and all(fits):
+            # A short row is filled, and a long one cut.
+            yield [text or None for text in row + [""] * len(columns)][: len(columns)]
 
 
 def _parquet(files):

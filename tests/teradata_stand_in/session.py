@@ -18,7 +18,7 @@ _FASTLOAD, _NATIVE = "{fn teradata_require_fastload}", "{fn teradata_nativesql}"
 _DDL = {
     r"SET SESSION CHARACTER SET UNICODE PASS THROUGH ON": "_pass_through_on",
     rf"SET QUERY_BAND = ({TEXT}) FOR SESSION": "_set_query_band",
-    rf"CREATE (MULTISET |SET |)TABLE ({TABLE}) \((.*?)\)"
+    rf"CREATE (MULTISET |SET |)TABLE ({TABLE})(?:, STORAGE = ({NAME}))? \((.*?)\)"
     r" (?:NO PRIMARY INDEX|(UNIQUE )?PRIMARY INDEX \((.*?)\))( PARTITION BY .*)?": "_create",
     rf"CREATE FOREIGN TABLE ({TABLE})(?:, EXTERNAL SECURITY ({TABLE}))?(?: \((.*?)\))?"
     rf" USING \(((?:\w+ \({TEXT}\) ?)+)\)": "_create_foreign",
@@ -79,6 +79,8 @@ class Session:
         if found := re.fullmatch(r"\{fn teradata_autocommit_(on|off)\}", text):
             self.autocommit = found[1] == "on"
             return ""
+        if text == "{fn teradata_database_version}":
+            return self.db.release
         found = re.fullmatch(r"\{fn teradata_get_(errors|warnings)\}(.*)", text, re.S)
         if not found:
             raise Refused(3706, text)
@@ -106,16 +108,51 @@ class Session:
             return self._fastload(sql, rows), []
         if self.fastload:
             raise Refused(512, "only its own INSERT may run during a FastLoad")
+        if sql.startswith("EXPLAIN "):
+            return self._explain(sql.removeprefix("EXPLAIN "), rows)
         for pattern, method in _DDL.items():
             if found := re.fullmatch(pattern, sql, re.S):
                 getattr(self, method)(*found.groups())
                 self.after_ddl = True
                 return 0, []
-        if sql == "SELECT DATABASE":
-            return 1, [[self.default]]
+        if sql in ("SELECT DATABASE", "SELECT USER"):
+            return 1, [[USER if "USER" in sql else self.default]]
+        if sql.startswith("INSERT") and len(parts := split_list(sql, ";")) > 1:
+            # The whole count comes with the last statement.
+            total = sum(self._statement(part, rows)[0] for part in parts)
+            return [0] * (len(parts) - 1) + [total], []
+        if sql.startswith("INSERT") and sql.endswith(" HASH BY RANDOM"):
+            sql = sql.removesuffix(" HASH BY RANDOM")
+            node = dialect.target_of(dialect.parse(sql))
+            if self._table((node.db, node.name), 0).index:
+                raise Refused(3706, "HASH BY is for tables with no primary index")
         locking = re.match(r"LOCKING ROW FOR (ACCESS|WRITE) (?=SELECT)", sql)
         level = {"ACCESS": 0, "WRITE": WRITE}[locking[1]] if locking else READ
         return self._dml(dialect.parse(sql[locking.end() if locking else 0 :]), rows, level)
+
+    def _explain(self, sql, rows):
+        """The parser's errors, with no lock taken and nothing changed."""
+        if rows:
+            raise Refused(3706, "EXPLAIN takes no bound values")
+        if found := re.fullmatch(rf"ALTER TABLE ({TABLE}) (.*)", sql, re.S):
+            table = self._altered(found[1], found[2], 0)[1]
+        elif sql.startswith("CREATE"):
+            pattern = next(pattern for pattern in _DDL if _DDL[pattern] == "_create")
+            table = self._defined(*re.fullmatch(pattern, sql, re.S).groups())
+            self.db.require("CREATE TABLE", table.database)
+        else:
+            table = self._authorize(dialect.parse(sql))
+        if table and table.width > self.db.widest_row:
+            raise Refused(3933)
+        return 1, [["A plan"]]
+
+    def _authorize(self, tree):
+        changed = dialect.target_of(tree)
+        for node in tree.find_all(exp.Table):
+            place = node.db, node.name
+            place = place if node.db.upper() == "DBC" else self._table(place, 0).key
+            for right in dialect.rights(tree) if node is changed else ["SELECT"]:
+                self.db.require(right, *place)
 
     def _dml(self, tree, rows, level):
         changed, storage, tables = dialect.target_of(tree), {}, []
@@ -126,6 +163,7 @@ class Session:
             else:
                 tables.append(self._table((node.db, node.name), level))
                 storage[node.db, node.name] = tables[-1].storage
+        self._authorize(tree)
         dialect.check(tree, target, tables)
         batches.check_request_size(rows or ())
         if rows and isinstance(tree, exp.Insert):
@@ -150,11 +188,12 @@ class Session:
 
     def _fastload(self, request, rows):
         if not self.fastload:
-            tree = dialect.parse(request.removeprefix(_FASTLOAD))
+            tree = dialect.parse(re.sub(r"^(\{fn [^{}]*\})+", "", request))
             node = dialect.target_of(tree)
             table = self._table((node.db, node.name), WRITE)
-            if self.autocommit or any(column.is_lob for column in table.columns):
-                raise Refused(512, "it needs auto-commit off, and a table with no LOB")
+            self.db.require("SELECT", "DBC.SessionInfoV")
+            if self.autocommit or table.in_objects or any(c.is_lob for c in table.columns):
+                raise Refused(512, "it needs auto-commit off, block storage and no LOB")
             if not self.db.is_empty(table):
                 raise Refused(2636)
             if self.db.fastloads >= self.db.load_slots:
@@ -205,8 +244,7 @@ class Session:
         return table
 
     def _add(self, table):
-        if table.database in self.db.no_create:
-            raise Refused(3524, table.database)
+        self.db.require("CREATE TABLE", table.database)
         self.db.lock(self, table.key, WRITE)
         if table.key in self.db.tables:
             raise Refused(3803, table.name)
@@ -221,19 +259,26 @@ class Session:
         if not pairs or len(set(names)) < len(names):
             raise Refused(3706, band)
 
-    def _create(self, kind, name, columns, unique, index, partitioning):
-        table = Table(
+    def _create(self, *parts):
+        self._add(self.db.stored(self._defined(*parts)))
+
+    def _defined(self, kind, name, storage, columns, unique, index, partitioning):
+        plain = columns.replace(" PRIMARY KEY", "")
+        return Table(
             *self._place(name),
-            tuple(map(Column.parse, split_list(columns))),
+            tuple(map(Column.parse, split_list(plain))),
             self.db.now(),
             tuple(map(unquoted, split_list(index))) if index else (),
             bool(unique),
             bool(partitioning),
             kind == "SET ",
+            primary_key=plain != columns,
+            in_objects=self.db.object_storage and not storage,
         )
-        self._add(self.db.stored(table))
 
     def _create_foreign(self, name, authorization, columns, using):
+        if self.db.release < ("17.00" if "Payload" in (columns or "") else "17.10"):
+            raise Refused(3706, "this form of foreign table")
         columns, rows = self.db.object_store.read(
             tuple(map(Column.parse, split_list(columns))) if columns else (),
             {word: unquoted(text) for word, text in re.findall(rf"(\w+) \(({TEXT})\)", using)},
@@ -260,9 +305,13 @@ class Session:
         self._put(table.key, None)
 
     def _alter(self, name, changes):
-        table = self._table(name, WRITE)
-        altered, old_names = table.altered(changes, empty=self.db.is_empty(table))
+        table, altered, old_names = self._altered(name, changes, WRITE)
         self._put(table.key, self.db.stored(altered, table, old_names))
+
+    def _altered(self, name, changes, level):
+        table = self._table(name, level)
+        self.db.require("DROP TABLE", *table.key)
+        return table, *table.altered(changes, empty=self.db.is_empty(table))
 
     def _comment(self, name, column, text):
         table = self._table(name, WRITE)

@@ -50,7 +50,8 @@ _COLUMN = re.compile(
     r"(?P<zoned> WITH TIME ZONE)?(?: INLINE LENGTH \d+)?"
     r"(?: CHARACTER SET (?P<charset>LATIN|UNICODE))?(?P<upper> UPPERCASE)?"
     rf"(?P<case>(?: NOT)? CASESPECIFIC)?(?: FORMAT (?P<format>{TEXT}))?"
-    rf"(?: DEFAULT (?P<default>{TEXT}|\d+))?(?P<identity> GENERATED ALWAYS AS IDENTITY)?"
+    rf"(?: DEFAULT (?P<default>{TEXT}|\d+))?"
+    r"(?: GENERATED (?P<identity>ALWAYS|BY DEFAULT) AS IDENTITY)?"
     r"(?P<required> NOT NULL)?"
 )
 
@@ -67,11 +68,11 @@ def quoted(name):
     return '"' + name.replace('"', '""') + '"'
 
 
-def split_list(text):
+def split_list(text, separator=","):
     parts, depth = [""], 0
     for token in re.findall(rf"{TEXT}|{NAME}|.", text, re.S):
         depth += (token == "(") - (token == ")")
-        if token == "," and not depth:
+        if token == separator and not depth:
             parts.append("")
         else:
             parts[-1] += token
@@ -88,7 +89,7 @@ class Column:
     case: str = "C"
     format: str | None = None
     default: str | None = None
-    identity: bool = False
+    identity: str | None = None
     required: bool = False
     comment: str | None = None
 
@@ -108,7 +109,7 @@ class Column:
             ("UB" if found["upper"] else "NC")[sensitive],
             found["format"] and unquoted(found["format"]),
             found["default"],
-            bool(found["identity"]),
+            found["identity"],
             bool(found["required"]),
         )
         if column.is_text or column.is_binary:
@@ -185,7 +186,7 @@ class Column:
             "UpperCaseFlag": f"{self.case} " if self.type in ("CHAR", "VARCHAR") else "N ",
             "ColumnFormat": self.format,
             "DefaultValue": self.default,
-            "IdColType": "GA  " if self.identity else None,
+            "IdColType": {"ALWAYS": "GA  ", "BY DEFAULT": "GD  "}.get(self.identity),
             "CommentString": self.comment,
         }
 
@@ -202,6 +203,8 @@ class Table:
     is_set: bool = False
     kind: str | None = None
     """V for a view, F for a foreign table."""
+    primary_key: bool = False
+    in_objects: bool = False
     loading: bool = False
     storage: str = ""
     """The DuckDB table with its rows."""
@@ -212,16 +215,20 @@ class Table:
             raise Refused(3706, "the table's name or its columns' names")
         if sum(column.is_lob for column in self.columns) > 32:
             raise Refused(3706, "more than 32 LOB columns")
-        if sum(_TYPES[c.type][2] or c.length for c in self.columns) > 1 << 20:
-            raise Refused(3933)
         if any(self.column(name).is_lob for name in self.index):
             raise Refused(5690)
+        if self.in_objects and self.index:
+            raise Refused(3706, "the Object File System takes no primary index")
         if self.is_set and not self.index:
             raise Refused(3706, "a table with no primary index is MULTISET")
 
     @property
     def key(self):
         return self.database.lower(), self.name.lower()
+
+    @property
+    def width(self):
+        return 14 + sum(_TYPES[c.type][2] or c.length + 2 for c in self.columns)
 
     def find(self, name):
         return next(
@@ -282,10 +289,12 @@ class Table:
     def entries(self):
         """Its rows in each view of the dictionary."""
         place = {"DatabaseName": self.database, "TableName": self.name}
-        kind = "V" if self.kind == "V" else "T" if self.index else "O"
-        index = {"IndexNumber": 1, "IndexType": "Q " if self.partitioned else "P "}
+        kind = "V" if self.kind == "V" else "T" if self.index or self.partitioned else "O"
+        letter = "K" if self.primary_key else "Q" if self.partitioned else "P"
+        index = {"IndexNumber": 1, "IndexType": f"{letter} "}
+        facts = {"CreateTimeStamp": self.created, "PartitioningLevels": int(self.partitioned)}
         return {
-            "tablesv": [place | {"TableKind": f"{kind} ", "CreateTimeStamp": self.created}],
+            "tablesv": [place | facts | {"TableKind": f"{kind} "}],
             "columnsv": [place | c.entry() | {"ColumnId": n} for n, c in enumerate(self.columns)],
             "indicesv": [
                 place | index | {"ColumnName": self.column(name).name, "ColumnPosition": n}

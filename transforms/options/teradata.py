@@ -24,6 +24,11 @@ class TeradataOptions(WriteOptions):
         default=(),
         description="Primary index of a new Teradata table. Default: a merge's key, else none.",
     )
+    table_storage: str | None = Field(
+        default=None,
+        min_length=1,
+        description="On VantageCloud Lake, the block storage for the tables that the load creates.",
+    )
     load_slots: int = Field(
         default=2,
         ge=0,

@@ -6,6 +6,7 @@ Put this folder on PYTHONPATH, and the server's socket in TERADATA_STAND_IN.
 import datetime
 import decimal
 import os
+import re
 import struct
 from multiprocessing.connection import Client
 
@@ -92,10 +93,29 @@ class TeradataCursor:
                     raise TypeError(f"seqOfParams unexpected type {type(value)}")
                 if isinstance(value, int):
                     struct.pack(">q", value)
-        self.rowcount, self._rows = self.connection._ask(sql, rows)
+        if file := re.search(r"\{fn teradata_read_parquet\(([^()]*)\)\}", sql):
+            if rows:
+                raise OperationalError(f"{_DRIVER} [Error 535] Values and a file{_STACK}")
+            rows = _read_parquet(file[1])
+        counts, self._rows = self.connection._ask(sql, rows)
+        self.rowcount, *self._counts = counts if isinstance(counts, list) else [counts]
+
+    def nextset(self):
+        self.rowcount = self._counts.pop(0) if self._counts else -1
+        return self.rowcount >= 0
 
     def fetchone(self):
         return self._rows.pop(0) if self._rows else None
+
+
+def _read_parquet(path):
+    """Only the types that the README and its samples show, and doubles."""
+    import pyarrow.parquet as pq
+
+    table = pq.ParquetFile(path).read()
+    if not len(table) or {*map(str, table.schema.types)} - {"int64", "double", "string", "binary"}:
+        raise OperationalError(f"{_DRIVER} [Error 535] Cannot read {table.schema}{_STACK}")
+    return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
 connect = TeradataConnection

@@ -45,7 +45,7 @@ class TeradataHarness(Harness):
     @contextmanager
     def _catalog(self, table="t"):
         with self.warehouse()._logon.session() as session:
-            yield Catalog(session, None, table, None)
+            yield Catalog(session, None, table, TeradataOptions())
 
     def sql(self, statement, *values):
         with self._catalog() as catalog:

@@ -19,10 +19,11 @@ from beamload.transforms.warehouses.teradata.types import (
     grown,
     type_sql,
 )
+from beamload.transforms.warehouses.teradata.widths import MOST_LOBS
 
 # Short enough for the longest name to fit, and with a $ that no loaded column's name has.
 _STAND_BY = "_new$"
-_MOST_COLUMNS, _MOST_LOBS, _LONGEST_COMMENT = 2046, 32, 255
+_MOST_COLUMNS, _LONGEST_COMMENT = 2046, 255
 
 
 @dataclass
@@ -69,10 +70,10 @@ def check_limits(table: str, columns: Schema) -> None:
             f"{_MOST_COLUMNS:,}. Pick some with --schema and --ignore-unknown-values."
         )
     lobs = [column.name for column in columns if Native.of(column).name in LOBS]
-    if len(lobs) > _MOST_LOBS:
+    if len(lobs) > MOST_LOBS:
         raise LoadError(
             f"{table} would have {len(lobs)} JSON, CLOB or BLOB columns, and Teradata allows "
-            f"{_MOST_LOBS}. Declare the shorter ones as STRING in --schema: {', '.join(lobs)}."
+            f"{MOST_LOBS}. Declare the shorter ones as STRING in --schema: {', '.join(lobs)}."
         )
 
 
@@ -106,7 +107,7 @@ def alterations(
             # The rows that are still there have no value for it.
             added.append(replace(column, mode="NULLABLE"))
             continue
-        if wider := grown(known, widths.get(column.name, 0)):
+        if wider := grown(known, widths.get(column.name, 0), Native.of(column).size):
             widened.append(wider)
         if known.mode == "REQUIRED" and column.mode != "REQUIRED":
             relaxed.append(known)

@@ -1,15 +1,18 @@
-"""Arrow rows as the values that the driver binds, in requests that Teradata accepts."""
+"""Arrow rows as the values or the file that the driver binds, in sizes that Teradata accepts."""
 
 from collections.abc import Iterator
 from decimal import Context
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.schema.columns import DECIMALS, Column, Schema
 from beamload.transforms.warehouses.teradata.session import Session
 from beamload.transforms.warehouses.teradata.sql import marks, names
 from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, Native
@@ -59,14 +62,51 @@ def bound_rows(columns: Schema, batch: pa.RecordBatch) -> list[tuple[Any, ...]]:
     return list(zip(*map(_bound, columns, batch.columns), strict=True))
 
 
+def write_file(path: Path, columns: Schema, batch: pa.RecordBatch) -> None:
+    """Parquet of integers, doubles, text and bytes alone: the driver documents no other type."""
+    arrays = list(map(_plain, columns, batch.columns))
+    try:
+        pq.write_table(
+            pa.table(arrays, [f"c{place}" for place in range(len(arrays))]),
+            path,
+            compression="none",
+            use_dictionary=False,
+            write_statistics=False,
+        )
+    except OSError as error:
+        raise LoadError(f"Cannot write {path}: {error}. Free some space, or set TMPDIR.") from None
+
+
 def _bound(column: Column, values: pa.Array) -> list[Any]:
-    if column.type == "BOOL":
-        values = values.cast(pa.int8())
-    elif column.type in ("TIME", "DATETIME", "TIMESTAMP"):
-        values = _time_texts(column, values)
-    elif column.type == "BIGNUMERIC" and column.digits[0] > 38:
+    if column.type == "BIGNUMERIC" and column.digits[0] > 38:
         return [None if v is None else v.normalize(_ALL_DIGITS) for v in values.to_pylist()]
-    return list(values.to_pylist())
+    typed = column.type in ("DATE", *DECIMALS)
+    return list((values if typed else _plain(column, values)).to_pylist())
+
+
+def _plain(column: Column, values: pa.Array) -> pa.Array:
+    if column.type in ("TIME", "DATETIME", "TIMESTAMP"):
+        return _time_texts(column, values)
+    if column.type in DECIMALS:
+        return _decimal_texts(column, values)
+    return values.cast({"BOOL": pa.int64(), "DATE": pa.string()}.get(column.type, values.type))
+
+
+def _decimal_texts(column: Column, values: pa.Array) -> pa.Array:
+    """With no exponent, which would make Teradata read a FLOAT, and no more than 38 digits."""
+    (precision, scale), texts = column.digits, values.cast(pa.string())
+    if scale > 6:
+        # Arrow gives what is below a millionth an exponent, zero too.
+        small = pc.match_substring(texts, "E").fill_null(False)
+        whole = pa.decimal128(38, 0) if precision <= 38 else pa.decimal256(76, 0)
+        units = values.filter(small).view(whole)
+        digits = pc.ascii_lpad(pc.abs(units).cast(pa.string()), scale, "0")
+        start = pc.if_else(pc.less(pc.sign(units), 0), "-0.", "0.")
+        texts = pc.replace_with_mask(texts, small, pc.binary_join_element_wise(start, digits, ""))
+    if scale == 38:
+        texts = pc.replace_substring_regex(texts, r"^(-?)0(\.\d*[1-9])", r"\1\2")
+        texts = pc.replace_substring_regex(texts, r"\.0*$|(\.\d*[1-9])0*$", r"\1")
+    return texts
 
 
 def _time_texts(column: Column, values: pa.Array) -> pa.Array:

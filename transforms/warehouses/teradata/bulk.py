@@ -1,8 +1,11 @@
 """Staged files into a scratch table: by FastLoad where it pays, else in plain batches."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +15,19 @@ import pyarrow.parquet as pq
 from beamload.transforms import stores
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError, excerpt
-from beamload.transforms.schema.columns import Column, Schema, arrow_schema
+from beamload.transforms.schema.columns import DECIMALS, Column, Schema, arrow_schema
 from beamload.transforms.warehouses.base import Plan, StagedFile
 from beamload.transforms.warehouses.teradata import binds
 from beamload.transforms.warehouses.teradata.catalog import Catalog
 from beamload.transforms.warehouses.teradata.refusals import lengths
-from beamload.transforms.warehouses.teradata.session import Session, readable
-from beamload.transforms.warehouses.teradata.sql import quoted
-from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, for_scratch
+from beamload.transforms.warehouses.teradata.session import DriverError, Session, readable
+from beamload.transforms.warehouses.teradata.sql import names, quoted
+from beamload.transforms.warehouses.teradata.types import (
+    INTEGER_BITS,
+    LONGEST_INLINE,
+    Native,
+    for_scratch,
+)
 
 FASTLOAD_ROWS = 100_000
 """The driver's advice: for fewer, opening FastLoad's sessions costs more than it saves."""
@@ -30,6 +38,7 @@ IS_DATA = f"{quoted(NUMBER)} > 0"
 
 _READ_BYTES, _FASTLOAD_BYTES = 16 << 20, 8 << 20
 VARYING = ("STRING", "JSON", "BYTES")
+_TESTED = ("INT64", "FLOAT64", "BYTES", *DECIMALS)
 
 
 @dataclass(frozen=True)
@@ -67,8 +76,8 @@ class Transfer:
     def __init__(self, plan: Plan, files: Sequence[StagedFile], options: TeradataOptions) -> None:
         self._plan, self._files, self._options = plan, files, options
         self._rows = sum(file.rows for file in files)
-        self._widths, self._widest_row = self._measure()
-        self._columns = scratch_columns(plan.columns, self._widths, options.order_by)
+        self.widths, self._widest_row = self._measure()
+        self._columns = scratch_columns(plan.columns, self.widths, options.order_by)
 
     @property
     def suits_fastload(self) -> bool:
@@ -78,20 +87,30 @@ class Transfer:
 
     def by_fastload(self, catalog: Catalog) -> Share:
         session, table = catalog.session, catalog.scratch(self._plan.run, self._columns)
-        request = "{fn teradata_require_fastload}" + binds.insert_sql(table, self._columns)
         # The first row fixes each column's type for the whole FastLoad, and a column of only
         # nulls would be taken for text. So a row with no null, numbered 0, leads each batch.
-        lead = binds.bound_rows(self._columns, self._row_of_zeros())
+        lead = pa.record_batch(list(map(_hard_value, self._columns)), arrow_schema(self._columns))
         warnings: list[str] = []
-        with session.transaction():
+        with tempfile.TemporaryDirectory(prefix="beamload-") as folder, session.transaction():
+            # Under one name, since a FastLoad is known by its request.
+            path = Path(folder, "rows.parquet")
+            request = f"{{fn teradata_require_fastload}}{{fn teradata_read_parquet({path})}}"
+            request += binds.insert_sql(table, self._columns)
             for batch in self._batches():
                 sizes = binds.row_sizes(self._columns, batch)
                 for piece in binds.pieces(batch, sizes, _FASTLOAD_BYTES):
-                    session.run_batch(request, lead + binds.bound_rows(self._columns, piece))
+                    binds.write_file(path, self._columns, pa.concat_batches([lead, piece]))
+                    session.run(request)
                     warnings += _poll(session, request, catalog.name)
             session.commit()
             warnings += _poll(session, request, catalog.name)
-        return self._counted(catalog, table, tuple(dict.fromkeys(warnings)))
+        share = self._counted(catalog, table, tuple(dict.fromkeys(warnings)))
+        # How the driver reads a file's numbers and bytes is not documented, so it is put to a test.
+        tested = [c.name for c in self._columns if c.type in _TESTED]
+        found = session.rows(f"SELECT TOP 1 {names(tested)} FROM {table} WHERE NOT {IS_DATA}")
+        if found != [[lead[name][0].as_py() for name in tested]]:
+            raise DriverError("The driver did not pass on the values of a file unchanged.")
+        return share
 
     def by_batches(self, catalog: Catalog, *notes: str) -> Share:
         table = catalog.scratch(self._plan.run, self._columns)
@@ -103,7 +122,7 @@ class Transfer:
         count = f"SELECT CAST(COUNT(*) AS BIGINT) FROM {table} WHERE {IS_DATA}"
         if (found := catalog.session.value(count)) != self._rows:
             raise LoadError(" ".join([str(count_error(catalog.name, self._rows, found)), *notes]))
-        return Share(table, self._rows, self._widths, notes)
+        return Share(table, self._rows, self.widths, notes)
 
     def _measure(self) -> tuple[dict[str, int], int]:
         varying = tuple(column for column in self._plan.columns if column.type in VARYING)
@@ -129,17 +148,22 @@ class Transfer:
                 parquet = pq.ParquetFile(stream)
                 groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
                 row = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
-                # Bounded in values too, since each becomes a Python object.
+                # Bounded in values too, since in a plain batch each becomes a Python object.
                 rows = max(1, _READ_BYTES // max(row, 32 * len(self._plan.columns)))
                 yield from parquet.iter_batches(rows, columns=[c.name for c in columns])
 
-    def _row_of_zeros(self) -> pa.RecordBatch:
-        def zero(column: Column) -> pa.Array:
-            if column.type in VARYING:
-                return pa.array(["0"]).cast(column.arrow_type)
-            return pa.array([False if column.type == "BOOL" else 0], column.arrow_type)
 
-        return pa.record_batch(list(map(zero, self._columns)), schema=arrow_schema(self._columns))
+def _hard_value(column: Column) -> pa.Array:
+    """One that any rounding or recoding would change."""
+    value: object = {"BOOL": False, "FLOAT64": 0.1 + 0.2, "BYTES": b"\xff"}.get(column.type, 0)
+    if column.type in ("STRING", "JSON"):
+        value = "0"
+    elif column.type == "INT64" and column.name != NUMBER:
+        value = 2 ** (INTEGER_BITS[Native.of(column).name] - 1) - 1
+    elif column.type in DECIMALS:
+        precision, scale = column.digits if column.digits[0] <= 38 else (36, 18)
+        value = Decimal(f"{'1' * precision}E-{scale}")
+    return pa.array([value], column.arrow_type)
 
 
 def _poll(session: Session, request: str, table: str) -> list[str]:

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses import ledger
@@ -17,12 +19,20 @@ from beamload.transforms.warehouses.teradata.binds import insert
 from beamload.transforms.warehouses.teradata.session import (
     NO_SUCH_TABLE,
     TABLE_EXISTS,
+    TOO_WIDE,
     DriverError,
     Session,
     ignoring,
 )
 from beamload.transforms.warehouses.teradata.sql import names, quoted
-from beamload.transforms.warehouses.teradata.types import Entry, definition, described, storable
+from beamload.transforms.warehouses.teradata.types import (
+    Entry,
+    Native,
+    definition,
+    described,
+    storable,
+)
+from beamload.transforms.warehouses.teradata.widths import LARGE_ROW, SMALL_ROW, narrowed, row_width
 
 SCRATCH_LIFE = timedelta(days=7)
 """No load runs this long, so an older scratch table belongs to a dead one."""
@@ -43,6 +53,8 @@ class Layout:
     columns: Schema
     primary_index: tuple[str, ...]
     partitioned: bool
+    spread_at_will: bool
+    """No index and no partitioning decides where a row lies."""
     created: datetime
     """By this machine's clock, and never later than the truth."""
 
@@ -52,24 +64,26 @@ class Layout:
 
 class Catalog:
     def __init__(
-        self, session: Session, database: str | None, table: str, work_database: str | None
+        self, session: Session, database: str | None, table: str, options: TeradataOptions
     ) -> None:
-        self.session, self.table = session, table
+        self.session, self.table, self.options = session, table, options
         self.database: str = database or session.value("SELECT DATABASE").rstrip()
-        self.work_database = work_database or self.database
+        self.work_database = options.work_database or self.database
         self.name = f"{self.database}.{table}"
         self.target = quoted(self.database, table)
-        self._ledger = quoted(self.work_database, ledger.LEDGER_TABLE)
+        self.ledger = quoted(self.work_database, ledger.LEDGER_TABLE)
         beside = self.work_database.lower() == self.database.lower()
         self._ledger_key = (table if beside else self.name).lower()
 
     def layout(self, database: str | None = None, table: str | None = None) -> Layout | None:
         """Of the target, or of another table. None if it does not exist."""
         place, now = (database or self.database, table or self.table), datetime.now(UTC)
-        found = self._dictionary(f"TableKind, {_TIMES} FROM DBC.TablesV WHERE {_IS_TABLE}", *place)
+        found = self._dictionary(
+            f"TableKind, PartitioningLevels, {_TIMES} FROM DBC.TablesV WHERE {_IS_TABLE}", *place
+        )
         if not found:
             return None
-        kind, *times = found[0]
+        kind, levels, *times = found[0]
         if table is None and kind not in ("T", "O"):
             what = "a view" if kind == "V" else "not a plain table"
             raise LoadError(f"{self.name} is {what}. Name the table that holds the rows.")
@@ -86,7 +100,8 @@ class Catalog:
         return Layout(
             tuple(described(Entry(*row), indexed=row[:1] in indexed) for row in entries),
             tuple(name for kind, name in indexes if kind in "PQK"),
-            any(kind == "Q" for kind, _ in indexes),
+            bool(levels),
+            kind == "O",
             now - _age(*times) - timedelta(seconds=1),
         )
 
@@ -105,7 +120,7 @@ class Catalog:
         def rows(select: str, columns: Schema, comparison: str) -> Iterator[ledger.Row]:
             fields = [column.name for column in columns]
             chosen = f'"table_name" = ? AND "sequence" {comparison} ?'
-            query = f"{select} {names(fields)} FROM {self._ledger} WHERE {chosen}"
+            query = f"{select} {names(fields)} FROM {self.ledger} WHERE {chosen}"
             for row in self.session.each_row(query, self._ledger_key, files.after):
                 yield dict(zip(fields, row, strict=True))
 
@@ -124,24 +139,38 @@ class Catalog:
         place = self.work_database, ledger.LEDGER_TABLE
         if not self._dictionary(f"1 FROM DBC.TablesV WHERE {_IS_TABLE}", *place):
             with ignoring(TABLE_EXISTS):
-                self.create(self._ledger, _LEDGER_COLUMNS, ["table_name"])
+                self.create(self.ledger, _LEDGER_COLUMNS, ["table_name"])
 
     def record(self, load: ledger.Load) -> None:
         shared = ledger.load_cells(self._ledger_key, load)
         for batch in ledger.ledger_batches(shared, load.files, _LEDGER_COLUMNS):
-            insert(self.session, self._ledger, _LEDGER_COLUMNS, batch)
+            insert(self.session, self.ledger, _LEDGER_COLUMNS, batch)
 
     def create(self, table: str, columns: Iterable[Column], index: Sequence[str] = ()) -> None:
+        self.session.run(self.creation(table, columns, index))
+
+    def creation(self, table: str, columns: Iterable[Column], index: Sequence[str] = ()) -> str:
         listed = ", ".join(f"{quoted(column.name)} {definition(column)}" for column in columns)
         indexing = f"PRIMARY INDEX ({names(index)})" if index else "NO PRIMARY INDEX"
-        self.session.run(f"CREATE MULTISET TABLE {table} ({listed}) {indexing}")
+        if storage := self.options.table_storage:
+            table += f", STORAGE = {quoted(storage)}"
+        return f"CREATE MULTISET TABLE {table} ({listed}) {indexing}"
+
+    @cached_property
+    def widest_row(self) -> int:
+        wide = [Column(name, "BYTES", max_length=SMALL_ROW) for name in "ab"]
+        probe = self.creation(quoted(self.work_database, self.scratch_name("")), wide)
+        return SMALL_ROW if TOO_WIDE in self.session.objection(probe) else LARGE_ROW
 
     def scratch_name(self, run: str) -> str:
         """New on each call, so that a retry never meets the rows of an earlier try."""
         return f"_beamload_tmp_{self._owner(run)}_{secrets.token_hex(6)}"
 
-    def scratch(self, run: str, columns: Iterable[Column], index: Sequence[str] = ()) -> str:
+    def scratch(self, run: str, columns: Schema, index: Sequence[str] = ()) -> str:
         table = quoted(self.work_database, self.scratch_name(run))
+        if row_width(columns) > SMALL_ROW:
+            free = [c.name for c in columns if Native.of(c).can_grow and c.name not in index]
+            columns = narrowed(columns, self.widest_row, {}, free)
         self.create(table, columns, index)
         return table
 

@@ -113,7 +113,7 @@ class Publication:
             catalog.create(self._new_table, plan.table_columns, index)
             self._session.commit()
             return self._each_alone(comments(self._new_table, plan.table_columns))
-        self._insert(self._new_table, {})
+        self._insert(self._new_table, {}, not (options.primary_index or options.key))
         catalog.record(load)
         self._session.run(f"RENAME TABLE {self._new_table} TO {catalog.target}")
         return load
@@ -131,14 +131,15 @@ class Publication:
             files = plan.removal.values[start : start + _FILES_IN_A_REQUEST]
             chosen = f"{quoted(plan.removal.column)} IN ({marks(len(files))})"
             self._session.run(f"DELETE FROM {target} WHERE {chosen}", *files)
-        self._insert(target, changes.stand_bys)
+        self._insert(target, changes.stand_bys, layout.spread_at_will)
 
-    def _insert(self, table: str, stand_bys: dict[str, str]) -> None:
+    def _insert(self, table: str, stand_bys: dict[str, str], spread: bool) -> None:
         given = [column.name for column in self._plan.columns]
         into = f"INSERT INTO {table} ({names(stand_bys.get(name, name) for name in given)})"
-        for share in self._shares:
-            found = self._session.run(
-                f"{into} SELECT {names(given)} FROM {share.table} WHERE {IS_DATA}"
-            )
-            if found != share.rows:
-                raise count_error(self._catalog.name, share.rows, found)
+        # With no index a row stays on its AMP, and a plain batch lies on only one.
+        rows = f"WHERE {IS_DATA}" + " HASH BY RANDOM" * spread
+        each = [f"{into} SELECT {names(given)} FROM {share.table} {rows}" for share in self._shares]
+        # Only within one request does an empty table stay exempt from the transient journal.
+        found = self._session.run_together(each) if each else 0
+        if found != (sent := sum(share.rows for share in self._shares)):
+            raise count_error(self._catalog.name, sent, found)

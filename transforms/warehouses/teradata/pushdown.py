@@ -5,7 +5,8 @@ where a typed foreign table would skip its record.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from beamload.transforms.formats.base import Context
@@ -16,7 +17,6 @@ from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import changes
 from beamload.transforms.schema.files import load_schema
-from beamload.transforms.schema.forms import ORDERS
 from beamload.transforms.schema.names import source_name
 from beamload.transforms.warehouses.base import Plan, Warehouse
 from beamload.transforms.warehouses.ledger import Load
@@ -29,16 +29,28 @@ from beamload.transforms.warehouses.teradata.bulk import (
     Share,
     scratch_columns,
 )
+from beamload.transforms.warehouses.teradata.casts import cast
 from beamload.transforms.warehouses.teradata.catalog import Catalog
 from beamload.transforms.warehouses.teradata.locations import location, prefixes
 from beamload.transforms.warehouses.teradata.merging import comparable
+from beamload.transforms.warehouses.teradata.session import DriverError, PassingError
 from beamload.transforms.warehouses.teradata.sql import literal, names, quoted
-from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, type_sql
+from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, Native
 
-_FILE = "_beamload_file"
+_FILE, _MISFIT = "_beamload_file", "_beamload_misfit"
 _TEXT = "VARCHAR({}) CHARACTER SET UNICODE"
-# Text columns share a row that may have 1 MB; other values are short.
-_ROW_CHARACTERS, _SHORT = 250_000, 128
+# Text columns share what is left of a row; other values are short.
+_SHORT, _LOCATION = 128, 2048
+_LIMITS = {
+    "csv": "Teradata fills a short row with NULLs, and takes text of up to {width:,} characters.",
+    "json": "Only the keys in the first megabyte, in --schema and in the table were looked for, "
+    "each in exactly that spelling.",
+}
+_ABOUT_VALUES = "Without --pushdown more spellings are read, and bad records can be set aside."
+_ABOUT_JSON = (
+    f"A JSON value over {sampling.LONGEST_ATTRIBUTE:,} characters fails, unless it is text that "
+    "--schema declares as long, as in name:STRING(30000), or JSON_AttributeSize is raised. "
+)
 
 
 class Pushdown:
@@ -69,12 +81,30 @@ class Pushdown:
         context = Context(self._reading, load_schema(self._reading.schema_, self._reading), old)
         shape = sampling.shape_of(self._files, context)
         binder = Binder(table_yields=replacing, drop_unknown=self._reading.ignore_unknown_values)
-        profiles = sampling.profiles_of(self._files[0], shape, context)
-        rules = binder.bind(profiles, context.declared, old)
+        catalog.session.require_release(
+            "17.00" if shape.format == "json" else "17.10", "--pushdown"
+        )
+        profiles, long = sampling.profiles_of(self._files[0], shape, context)
+        rules, unseen = binder.bind(profiles, context.declared, old), list[Column]()
+        if shape.format == "json":
+            # A key that the sample lacks may yet come.
+            bound = [rule.column for rule in rules]
+            unseen = [c for c in old if not find(bound, c.name) and c.type != "BYTES"]
+            rules = tuple(
+                replace(
+                    r,
+                    sources=r.sources
+                    or ((find(context.declared, r.column.name) or r.column).name,),
+                )
+                for r in (*rules, *map(Rule, unseen))
+            )
         incoming = tuple(rule.column for rule in rules)
         columns = among(self._warehouse.columns_after(existing, incoming), incoming)
+        long |= {c.name for c in (*old, *context.declared) if _is_long(c)}
         places = prefixes(self._files, self._reading)
-        share = self._copy(catalog, run, places, shape, rules, columns)
+        share, empty = self._copy(catalog, run, places, shape, rules, columns, long)
+        # Those that never came keep their defaults, or in a merge their values.
+        incoming = tuple(c for c in incoming if not (c in unseen and c.name in empty))
         # Otherwise a file that came meanwhile would be in the table, and not in the ledger.
         if prefixes(self._files, self._reading) != places:
             raise LoadError(
@@ -96,49 +126,80 @@ class Pushdown:
         shape: sampling.Shape,
         rules: Sequence[Rule],
         columns: Schema,
-    ) -> Share:
+        long: set[str],
+    ) -> tuple[Share, set[str]]:
+        """Also gives the columns that got no value."""
         session, order_by = catalog.session, self._options.order_by
         varying = [column for column in columns if column.type in VARYING]
-        width = min(LONGEST_INLINE // 2, _ROW_CHARACTERS // max(len(varying), 1))
+        fields = len(shape.columns) + 1 if shape.format == "csv" else len(columns)
+        others = len(columns) - len(varying)
+        room = catalog.widest_row // 2 - _LOCATION - _SHORT * others - 2 * fields - 32
+        width = min(LONGEST_INLINE // 2, max(room // max(fields - others, len(varying), 1), 1))
         scratch = scratch_columns(columns, {column.name: width for column in varying}, order_by)
-        table = catalog.scratch(run, [*scratch, Column(_FILE, "STRING", max_length=2048)])
-        sourced = [(rule, find(scratch, rule.column.name)) for rule in rules if rule.sources]
-        values = {column.name: _value(shape, rule, column) for rule, column in sourced if column}
-        short = {r.sources[0] for r, column in sourced if column and column.type not in VARYING}
-        key = comparable(columns, self._options.key, "--key")
-        values[_FILE], rows = "f.Location", 0
+        ours = Column(_FILE, "STRING", max_length=_LOCATION), Column(_MISFIT, "INT64")
+        table = catalog.scratch(run, (*scratch, *ours))
+        values, misfits, short = {_FILE: "f.Location"}, {}, set()
+        for rule in rules:
+            if rule.sources and (column := find(scratch, rule.column.name)):
+                is_long = bool(long & {column.name, *map(source_name, rule.sources)})
+                values[column.name], misfit = cast(shape, rule, column, long=is_long)
+                if misfit:
+                    misfits[misfit] = (
+                        f"a value of {column.name} that is no plain {column.type_name}"
+                    )
+                    short.add(rule.sources[0])
+        if shape.format == "csv":
+            misfits[f"f.c{len(shape.columns)} IS NOT NULL"] = "a row with too many fields"
+        if misfits:
+            cases = (f"WHEN {misfit} THEN {place}" for place, misfit in enumerate(misfits))
+            values[_MISFIT] = f"CASE {' '.join(cases)} END"
+        key, rows = comparable(columns, self._options.key, "--key"), 0
         for place in places:
             foreign = quoted(catalog.work_database, catalog.scratch_name(run))
-            session.run(self._foreign_table(foreign, place, shape, short, width))
             values[NUMBER] = "1"
             if order_by:
                 # With no digest to go by, any two rows count as different.
                 number = f"{rows} + ROW_NUMBER() OVER (ORDER BY {values.get(key[0], 'f.Location')})"
                 values |= {NUMBER: number, DIGEST: number}
-            rows += session.run(
-                f"INSERT INTO {table} ({names(values)}) "
-                f"SELECT {', '.join(values.values())} FROM {foreign} AS f"
-            )
+            with _advising(self._about_authorization(catalog)):
+                session.run(self._foreign_table(foreign, place, shape, short, width))
+            with _advising(_ABOUT_JSON * (shape.format == "json") + _ABOUT_VALUES):
+                rows += session.run(
+                    f"INSERT INTO {table} ({names(values)}) "
+                    f"SELECT {', '.join(values.values())} FROM {foreign} AS f"
+                )
             session.run(f"DROP TABLE {foreign}")
+        wrong = f"{names([_FILE, _MISFIT])} FROM {table} WHERE {quoted(_MISFIT)} IS NOT NULL"
+        for file, kind in session.rows(f"SELECT TOP 1 {wrong}"):
+            what = list(misfits.values())[kind]
+            raise LoadError(f"{file} has {what}, so nothing was changed. {_ABOUT_VALUES}")
         for name in key:
             if session.rows(f"SELECT TOP 1 1 FROM {table} WHERE {quoted(name)} IS NULL"):
                 raise LoadError(
                     f"Some rows have no {name}, which is in --key. Without --pushdown they can be "
                     "set aside as rejects."
                 )
-        measures = [f"COUNT(DISTINCT {quoted(_FILE)})", *map(_longest, varying)]
+        measures = [f"COUNT(DISTINCT {quoted(_FILE)})", *map(_longest, columns)]
         read, *lengths = session.rows(f"SELECT {', '.join(measures)} FROM {table}")[0]
-        widths = {column.name: length or 0 for column, length in zip(varying, lengths, strict=True)}
+        found = dict(zip((column.name for column in columns), lengths, strict=True))
+        widths = {column.name: found[column.name] or 0 for column in varying}
         notes = ["Teradata skips the records that it cannot parse, and does not say how many."]
+        notes += [_LIMITS[shape.format].format(width=width)] if shape.format in _LIMITS else []
         if read < len(self._files):
             notes.append(f"Teradata found no rows in {plural(len(self._files) - read, 'file')}.")
-        return Share(table, rows, widths, tuple(notes))
+        return Share(table, rows, widths, tuple(notes)), {n for n in found if found[n] is None}
+
+    def _about_authorization(self, catalog: Catalog) -> str:
+        return (
+            f"The foreign table is made in {catalog.work_database}, where the authorization object "
+            "should be too; --work-database chooses another."
+        ) * bool(self._options.authorization)
 
     def _foreign_table(
         self, name: str, place: str, shape: sampling.Shape, short: set[str], width: int
     ) -> str:
         using = {"LOCATION": location(place)}
-        columns = [f"Location {_TEXT.format(2048)} CASESPECIFIC"]
+        columns = [f"Location {_TEXT.format(_LOCATION)} CASESPECIFIC"]
         rows = {"record_delimiter": "\n", "character_set": "UTF8"}
         if shape.format == "parquet":
             # Teradata takes the columns from the files.
@@ -146,7 +207,8 @@ class Pushdown:
         elif shape.format == "json":
             columns.append("Payload JSON(8388096) INLINE LENGTH 32000 CHARACTER SET UNICODE")
         else:
-            sizes = (_SHORT if key in short else width for key in shape.columns)
+            # One more than there should be, since Teradata drops a row's surplus in silence.
+            sizes = (_SHORT if key in short else width for key in (*shape.columns, None))
             columns += [f"c{place} {_TEXT.format(size)}" for place, size in enumerate(sizes)]
             using |= {
                 "ROWFORMAT": json.dumps({"field_delimiter": shape.delimiter, **rows}),
@@ -160,38 +222,23 @@ class Pushdown:
         return f"CREATE FOREIGN TABLE {name}{listed} USING ({clauses})"
 
 
-def _value(shape: sampling.Shape, rule: Rule, column: Column) -> str:
-    """SQL for a scratch column's value, over the foreign table `f`."""
-    if shape.format == "parquet":
-        return f"f.{quoted(source_name(rule.sources[0]))}"
-    if shape.format == "csv":
-        text = f"f.c{shape.columns.index(rule.sources[0])}"
-    else:
-        found = [f"f.Payload.{quoted(source_name(key))}" for key in rule.sources]
-        text = found[0] if len(found) == 1 else f"COALESCE({', '.join(found)})"
-    if column.type in ("STRING", "JSON"):
-        return text
-    # Teradata's cast passes over commas, so it would take 1,5 for 15.
-    seen = rule.profile.bare.seen | rule.profile.strings.seen
-    if column.type == "BYTES" or rule.spelling.separator == "," or seen.keys() & ORDERS:
-        raise LoadError(
-            f"Teradata cannot read the values of {column.name} as {column.type}. Declare the "
-            "column as STRING in --schema, or leave --pushdown out."
-        )
-    # Its cast takes empty text for zero.
-    text = f"NULLIF(TRIM({text}), '')"
-    if column.type == "BOOL":
-        return (
-            f"CASE WHEN LOWER({text}) IN ('true', 't', 'yes', 'y') THEN 1 "
-            f"WHEN LOWER({text}) IN ('false', 'f', 'no', 'n') THEN 0 "
-            f"ELSE CAST({text} AS BYTEINT) END"
-        )
-    if column.type in ("DATETIME", "TIMESTAMP"):
-        text = f"OREPLACE(OREPLACE({text}, 'T', ' '), 'Z', '+00:00')"
-    return f"CAST({text} AS {type_sql(column)})"
+@contextmanager
+def _advising(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except PassingError:
+        raise
+    except DriverError as error:
+        raise DriverError(f"{error} {advice}".rstrip()) from None
+
+
+def _is_long(column: Column) -> bool:
+    return column.type == "STRING" and Native.of(column).size > sampling.LONGEST_ATTRIBUTE
 
 
 def _longest(column: Column) -> str:
-    return (
-        f"MAX({'BYTES' if column.type == 'BYTES' else 'CHARACTER_LENGTH'}({quoted(column.name)}))"
-    )
+    """Null if the column has no value."""
+    if column.type not in VARYING:
+        return f"MAX(CASE WHEN {quoted(column.name)} IS NOT NULL THEN 0 END)"
+    measure = "BYTES" if column.type == "BYTES" else "CHARACTER_LENGTH"
+    return f"MAX({measure}({quoted(column.name)}))"

@@ -37,7 +37,7 @@ def lengths(values: pa.Array) -> pa.Array:
 
 
 def _refusals(column: Column, native: Native, values: pa.Array) -> Refusals:
-    if native.generated:
+    if native.identity == "GA":
         yield values.is_valid(), "would be replaced, as the column is GENERATED ALWAYS AS IDENTITY"
     if column.type in ("STRING", "JSON"):
         yield from _of_text(column, native, values)

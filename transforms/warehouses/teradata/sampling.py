@@ -4,8 +4,10 @@ Native Object Store skips every file that is unlike the first, and binds CSV fie
 """
 
 import io
+import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -26,6 +28,8 @@ from beamload.transforms.stores import StoredFile, open_file
 
 _SAMPLE_BYTES = 1 << 20
 _THREADS = 16
+LONGEST_ATTRIBUTE = 4096
+"""The characters that a JSON path in dot notation gives, unless an administrator allows more."""
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,10 @@ def shape_of(files: Sequence[StoredFile], context: Context) -> Shape:
     return shapes[0]
 
 
-def profiles_of(file: StoredFile, shape: Shape, context: Context) -> list[Profile]:
-    """Of the rows in the file's first megabyte."""
+def profiles_of(file: StoredFile, shape: Shape, context: Context) -> tuple[list[Profile], set[str]]:
+    """Of the rows in the file's first megabyte; and the JSON keys that have long text there."""
     if isinstance(shape.columns, pa.Schema):
-        return [profile_of(columns_of(shape.columns))]
+        return [profile_of(columns_of(shape.columns))], set()
     with open_file(file, context.options) as stream:
         kind = format_of(file, stream, context)
         assert isinstance(kind, Csv | Json)
@@ -68,7 +72,17 @@ def profiles_of(file: StoredFile, shape: Shape, context: Context) -> list[Profil
     head = head if complete else head[: head.rfind(b"\n") + 1]
     sample, stream = file._replace(size=len(head)), io.BytesIO(head)
     whole = Input(Part(sample, 0, sample.size), stream)
-    return list(format_of(sample, stream, context).scan([whole], context).profiles.values())
+    scan = format_of(sample, stream, context).scan([whole], context)
+    return list(scan.profiles.values()), _long_keys(head) if shape.format == "json" else set()
+
+
+def _long_keys(head: bytes) -> set[str]:
+    found = set()
+    for line in head.splitlines():
+        with suppress(ValueError, AttributeError, RecursionError):
+            pairs = json.loads(line).items() if len(line) > LONGEST_ATTRIBUTE // 2 else ()
+            found |= {key for key, value in pairs if len(str(value)) > LONGEST_ATTRIBUTE // 2}
+    return found
 
 
 def _shape(file: StoredFile, context: Context) -> Shape:

@@ -1,7 +1,7 @@
 """A connection, the meaning of the driver's errors, and which of them are tried again."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -10,13 +10,14 @@ import tenacity
 
 from beamload.transforms.cloud.secrets import resolve
 from beamload.transforms.options.teradata import TeradataOptions
-from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError
 from beamload.transforms.warehouses.teradata.address import SECRET_PARAMETERS
 from beamload.transforms.warehouses.teradata.sql import literal
 
 Result = TypeVar("Result")
 
-NO_LOAD_SLOT, TABLE_EXISTS, NO_SUCH_TABLE = 2633, 3803, 3807
+NO_LOAD_SLOT, TABLE_EXISTS, NO_SUCH_TABLE, TOO_WIDE = 2633, 3803, 3807, 3933
+NO_RIGHT = (3523, 3524)
 
 # Deadlocks and concurrent changes, then restarts of the database.
 _PASSING = {2631, 2639, 2641, 3111, 3120, 3598, 3603, 8024} | {2825, 2826, 2827, 2828, 3897, 8018}
@@ -27,10 +28,10 @@ _FIXES = {
     "from the input, or use --if-exists merge with the index as --key.",
     (2802,): "It is a SET table, which refuses duplicate rows. Remove them from the input, or "
     "load into a MULTISET table.",
-    (3523, 3524): "Ask for that right. If it is to create scratch tables or the ledger, give a "
+    NO_RIGHT: "Ask for that right. If it is to create scratch tables or the ledger, give a "
     "--work-database in which you may.",
     (3802,): "Check the database's name.",
-    (3933,): "The columns are too wide for one row. Declare shorter ones in --schema, as in "
+    (TOO_WIDE,): "The columns are too wide for one row. Declare shorter ones in --schema, as in "
     "name:STRING(100), or create the table with CLOB columns first.",
     (8017,): "Check the user, --password and the destination's logmech.",
     (169, 176, 183, 188): "Check the parameters in the destination's URL.",
@@ -48,10 +49,9 @@ class DriverError(LoadError):
     def codes(self) -> set[int]:
         return {int(code) for code in re.findall(r"\[Error (\d+)\]", str(self))}
 
-    @property
-    def is_passing(self) -> bool:
-        cut = re.search(r"\[SQLState 08(S01|001)\]|Failure (sending|receiving)", str(self))
-        return bool(cut or self.codes & _PASSING)
+
+class PassingError(DriverError, UnavailableError):
+    """A deadlock, a restart or a lost connection."""
 
 
 class Session:
@@ -66,6 +66,30 @@ class Session:
         with self._explained(), self._connection.cursor() as cursor:
             cursor.executemany(sql, rows)
             return int(cursor.rowcount)
+
+    def run_together(self, statements: Iterable[str]) -> int:
+        """As one request, for which Teradata may give the whole count to the last statement."""
+        with self._explained(), self._connection.cursor() as cursor:
+            cursor.execute("; ".join(statements))
+            touched = int(cursor.rowcount)
+            while cursor.nextset():
+                touched += cursor.rowcount
+            return touched
+
+    def objection(self, sql: str) -> set[int]:
+        """The parser's errors for a statement, missing rights among them. Runs nothing."""
+        try:
+            self.run(f"EXPLAIN {sql}")
+        except PassingError:
+            raise
+        except DriverError as error:
+            return error.codes
+        return set()
+
+    def require_release(self, needed: str, purpose: str) -> None:
+        found = self.value("{fn teradata_nativesql}{fn teradata_database_version}")
+        if (number := re.search(r"\d\d\.\d\d", found)) and number[0] < needed:
+            raise LoadError(f"{purpose} needs Teradata {needed} or later, and this is {found}.")
 
     def rows(self, sql: str, *values: Any) -> list[list[Any]]:
         return list(self.each_row(sql, *values))
@@ -131,7 +155,8 @@ class Logon:
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception(
                 lambda error: (
-                    isinstance(error, DriverError) and (error.is_passing or also in error.codes)
+                    isinstance(error, PassingError)
+                    or (isinstance(error, DriverError) and also in error.codes)
                 )
             ),
             wait=_WAIT,
@@ -150,6 +175,7 @@ class Logon:
             connection = _driver().connect(**parameters)
         try:
             session = Session(connection, self._explained)
+            session.require_release("16.20", "beamload")
             session.run("SET SESSION CHARACTER SET UNICODE PASS THROUGH ON")
             session.run(f"SET QUERY_BAND = {literal(self._query_band(load_id))} FOR SESSION")
             yield session
@@ -174,7 +200,9 @@ class Logon:
             found = DriverError(text).codes
             fix = next((fix for codes, fix in _FIXES.items() if found.intersection(codes)), "")
             place = f"Teradata at {self.parameters['host']}, table {self.table}"
-            raise DriverError(f"{place}: {text.rstrip('.')}. {fix}".rstrip()) from None
+            cut = re.search(r"\[SQLState 08(S01|001)\]|Failure (sending|receiving)", text)
+            kind = PassingError if cut or found & _PASSING else DriverError
+            raise kind(f"{place}: {text.rstrip('.')}. {fix}".rstrip()) from None
 
 
 def readable(message: str) -> str:

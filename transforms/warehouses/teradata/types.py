@@ -61,7 +61,8 @@ class Native:
     case: str = "C"
     """As in the dictionary: C is CASESPECIFIC, N is not, and U and B are UPPERCASE."""
     indexed: bool = False
-    generated: bool = False
+    identity: str | None = None
+    """GA if GENERATED ALWAYS, GD if BY DEFAULT."""
 
     @classmethod
     def of(cls, column: Column) -> "Native":
@@ -106,7 +107,7 @@ def described(entry: Entry, *, indexed: bool) -> Column:
         description=entry.CommentString,
         has_default=bool(entry.DefaultValue or entry.IdColType),
     )
-    native = Native(name, indexed=indexed, generated=entry.IdColType == "GA")
+    native = Native(name, indexed=indexed, identity=entry.IdColType)
     if name == "OTHER":
         native = replace(native, size=_LONGEST_LOB // 2)
     elif kind == "BYTES":
@@ -138,7 +139,7 @@ def storable(column: Column, *, indexed: bool = False) -> Column:
     elif column.type in ("STRING", "BYTES"):
         native = Native("VARCHAR" if column.type == "STRING" else "VARBYTE")
         if (column.max_length or column.longest) > native.longest_inline:
-            native = _lob(native)
+            native = as_lob(native)
         else:
             # Teradata never widens a column of an index.
             wanted = max(column.longest, _NARROWEST_INDEXED // 2 * indexed)
@@ -149,12 +150,12 @@ def storable(column: Column, *, indexed: bool = False) -> Column:
     return replace(native, indexed=indexed).on(column)
 
 
-def grown(column: Column, longest: int) -> Column | None:
+def grown(column: Column, longest: int, most: int = LONGEST_INLINE) -> Column | None:
     """The column with room for values of this length, or as near as ALTER TABLE gets."""
     native = Native.of(column)
     if not native.can_grow or native.size >= min(longest, native.longest_inline):
         return None
-    return replace(native, size=_roomy(longest, native)).on(column)
+    return replace(native, size=min(_roomy(longest, native), max(most, longest))).on(column)
 
 
 def for_scratch(column: Column, longest: int) -> Column:
@@ -164,9 +165,9 @@ def for_scratch(column: Column, longest: int) -> Column:
         # A merge tells keys apart as the table's own column does.
         case = {"U": "N", "B": "C"}.get(native.case, native.case)
         name = "VARBYTE" if column.type == "BYTES" else "VARCHAR"
-        native = Native(name, max(longest, 1), native.latin, case)
+        native = Native(name, max(longest, 1), native.latin, case, native.indexed)
         if longest > native.longest_inline:
-            native = _lob(native)
+            native = as_lob(native)
     return native.on(replace(column, mode="NULLABLE"))
 
 
@@ -213,6 +214,6 @@ def _roomy(longest: int, native: Native) -> int:
     return min(max(_NARROWEST, 1 << (2 * longest - 1).bit_length()), native.longest_inline)
 
 
-def _lob(native: Native) -> Native:
+def as_lob(native: Native) -> Native:
     size = _LONGEST_LOB * native.longest_inline // LONGEST_INLINE
     return Native("BLOB" if native.name == "VARBYTE" else "CLOB", size, native.latin)

@@ -1,7 +1,7 @@
 """The `Warehouse` interface over Teradata's sessions."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -10,31 +10,36 @@ import pyarrow as pa
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError, excerpt
-from beamload.transforms.schema.columns import Column
+from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
 from beamload.transforms.warehouses.rules import Table
 from beamload.transforms.warehouses.teradata import refusals, types
 from beamload.transforms.warehouses.teradata.address import check_name, driver_parameters
-from beamload.transforms.warehouses.teradata.alterations import check_limits
+from beamload.transforms.warehouses.teradata.alterations import alterations, check_limits
 from beamload.transforms.warehouses.teradata.bulk import Share, Transfer
 from beamload.transforms.warehouses.teradata.catalog import Catalog
 from beamload.transforms.warehouses.teradata.merging import comparable
 from beamload.transforms.warehouses.teradata.publishing import Publication, described
 from beamload.transforms.warehouses.teradata.pushdown import Pushdown
+from beamload.transforms.warehouses.teradata.rights import Rights
 from beamload.transforms.warehouses.teradata.session import (
     NO_LOAD_SLOT,
+    NO_RIGHT,
+    TOO_WIDE,
     DriverError,
     Logon,
+    PassingError,
     Session,
     ignoring,
 )
 from beamload.transforms.warehouses.teradata.sql import statements
+from beamload.transforms.warehouses.teradata.types import Native
+from beamload.transforms.warehouses.teradata.widths import SMALL_ROW, narrowed, row_width
 
 Result = TypeVar("Result")
-
-_NO_ACCESS = 3523
 
 
 class Teradata(Warehouse):
@@ -61,10 +66,18 @@ class Teradata(Warehouse):
         return f"{self._database}.{self._table}" if self._database else self._table
 
     def check(self, staging: str) -> None:
+        options, action = self.options, self.options.if_exists
+        rights = {"replace": ["DELETE"], "merge": ["UPDATE", "DELETE"]}.get(action, [])
+        tables = [(self._table, ["INSERT", *rights])]
+        if options.max_bad_records and not options.rejects:
+            tables.append((f"{self._table}_rejects", ["INSERT", "DELETE"]))
+
         def check(catalog: Catalog) -> None:
-            if not catalog.history() and self.options.work_database:
-                with ignoring(_NO_ACCESS):
-                    if Catalog(catalog.session, catalog.database, self._table, None).history():
+            Rights(catalog).to_load(tables).demand()
+            if options.work_database and not catalog.history():
+                beside = Catalog(catalog.session, catalog.database, self._table, TeradataOptions())
+                with ignoring(NO_RIGHT[0]):
+                    if beside.history():
                         raise LoadError(_other_ledger(catalog))
 
         self._retried(check)
@@ -83,13 +96,58 @@ class Teradata(Warehouse):
         # Any other change would rewrite the rows, which ALTER TABLE refuses.
         return types.grown(column, wider.longest) if column.type == wider.type else None
 
+    def columns_after(self, existing: Table | None, incoming: Schema) -> Schema:
+        columns, old = (
+            super().columns_after(existing, incoming),
+            existing.columns if existing else (),
+        )
+        # What a replace drops is there until the end.
+        gone = tuple(c for c in old if (find(columns, c.name) or Column("", "")).type != c.type)
+        if row_width(columns + gone) <= SMALL_ROW:
+            return columns
+        least, new = {}, []
+        for column in columns:
+            known, given = find(old, column.name), find(incoming, column.name)
+            if given and Native.of(column).can_grow and not column.max_length:
+                stays = known is not None and known not in gone
+                least[column.name] = max(
+                    given.longest, Native.of(known).size if known and stays else 1
+                )
+                new += [column.name] * (not stays)
+        room = self._retried(lambda catalog: catalog.widest_row) - row_width(gone)
+        return narrowed(columns, room, least, new)
+
+    def check_columns(self, existing: Table | None, columns: Schema) -> None:
+        check_limits(self.name, columns)
+        options = self.options
+        if existing is None:
+            comparable(columns, options.primary_index, "--primary-index")
+            wide = row_width(columns) > SMALL_ROW
+            if wide and row_width(columns) > (room := self._retried(lambda at: at.widest_row)):
+                raise LoadError(
+                    f"A row of {self.name} could take {row_width(columns):,} bytes, and this "
+                    f"Teradata allows {room:,}. Declare shorter columns in --schema, as in "
+                    "name:STRING(100), or pick some with --ignore-unknown-values."
+                )
+        elif columns != existing.columns:
+            self._retried(lambda catalog: self._rehearse(catalog, columns, {}))
+
     def check_plan(self, plan: Plan) -> None:
-        check_limits(self.name, plan.table_columns)
         options = self.options
         comparable(plan.columns, options.key, "--key")
         comparable(plan.columns, [options.order_by] if options.order_by else [], "--order-by")
-        if plan.existing is None:
-            comparable(plan.table_columns, options.primary_index, "--primary-index")
+        self.check_columns(plan.existing, plan.table_columns)
+
+    def _rehearse(self, catalog: Catalog, columns: Schema, widths: Mapping[str, int]) -> None:
+        """Raises what Teradata would have against altering the table, before rows are sent."""
+        if layout := catalog.layout():
+            changes = alterations(
+                self.name, catalog.target, layout, columns, widths, replacing=self.replaces_table
+            )
+            if changes.before or changes.last:
+                Rights(catalog).to_alter().demand()
+            if changes.before and TOO_WIDE in catalog.session.objection(changes.before[0]):
+                catalog.session.run(f"EXPLAIN {changes.before[0]}")
 
     def is_picky(self, column: Column) -> bool:
         return refusals.is_picky(column)
@@ -101,12 +159,15 @@ class Teradata(Warehouse):
         if not any(file.rows for file in files):
             return None
         transfer, notes = Transfer(plan, files, self.options), []
+        old = plan.existing.columns if plan.existing else ()
+        if any(types.grown(column, transfer.widths.get(column.name, 0)) for column in old):
+            self._retried(lambda at: self._rehearse(at, plan.table_columns, transfer.widths))
         if self.options.load_slots and transfer.suits_fastload:
             try:
                 return self._retried(transfer.by_fastload, plan.load.load_id, NO_LOAD_SLOT)
+            except PassingError:
+                raise
             except DriverError as error:
-                if error.is_passing:
-                    raise
                 notes.append(f"FastLoad failed, so plain batches were sent instead. {error}")
         return self._retried(lambda at: transfer.by_batches(at, *notes), plan.load.load_id)
 
@@ -118,12 +179,12 @@ class Teradata(Warehouse):
             return self._retried(
                 lambda at: Publication(at, plan, shares, self.options, self.admit).run(), load_id
             )
+        except PassingError as error:
+            raise UnavailableError(
+                f"{error} The load is either wholly in the table or not at all; "
+                "`beamload history` tells which, and running it again is safe."
+            ) from None
         except DriverError as error:
-            if error.is_passing:
-                raise UnavailableError(
-                    f"{error} The load is either wholly in the table or not at all; "
-                    "`beamload history` tells which, and running it again is safe."
-                ) from None
             # A step after the commit failed, or a second try at once landed the load and swept.
             if landed := self.landed(load_id):
                 return Landed(landed, (f"The load has landed, in spite of this: {error}",))
@@ -133,7 +194,7 @@ class Teradata(Warehouse):
         self._retried(lambda catalog: catalog.sweep(run))
 
     def rejects_table(self) -> "Teradata":
-        ours = {"password", "work_database", "load_slots", "query_band", "staging"}
+        ours = {"password", "work_database", "table_storage", "load_slots", "query_band", "staging"}
         kept = {name: getattr(self.options, name) for name in ours}
         options = TeradataOptions(**kept, **dict(self.options.only_access()))
         return Teradata(self.destination, f"{self.table}_rejects", options)
@@ -164,7 +225,7 @@ class Teradata(Warehouse):
         self, work: Callable[[Catalog], Result], load_id: str | None = None, also: int = 0
     ) -> Result:
         def in_place(session: Session) -> Result:
-            return work(Catalog(session, self._database, self._table, self.options.work_database))
+            return work(Catalog(session, self._database, self._table, self.options))
 
         return self._logon.retried(in_place, load_id, also)
 

@@ -1,9 +1,15 @@
+import random
+import re
 import threading
+from decimal import Decimal
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from beamload.transforms.records.errors import LoadError
-from beamload.transforms.warehouses.teradata import bulk
+from beamload.transforms.schema.columns import Column
+from beamload.transforms.warehouses.teradata import binds, bulk
 from tests.teradata_stand_in.errors import Refused
 from tests.transforms.warehouses.harness import Fault
 
@@ -97,7 +103,7 @@ def test_batches_take_over_where_fastload_is_not_allowed(teradata, load, always_
 
 
 def test_an_interrupted_fastload_starts_over_and_is_swept(teradata, load, always_fastload):
-    with teradata.failing(fault := Fault(4, after=True)):
+    with teradata.failing(fault := Fault(5, after=True)):
         load({"a": [1, 1]})
     assert fault.fired
     assert sum("DROP" in sql and "_ERR_" in sql for sql in teradata.stand_in.requests) == 2
@@ -120,3 +126,55 @@ def test_a_share_prepared_twice_and_published_twice_at_once_lands_once(teradata,
     landed.append(warehouse.publish(plan, files, prepared))
     assert [result.load.sequence for result in landed] == [1, 1, 1]
     assert (values(teradata), teradata.tables()) == ([1, 2], {"t", LEDGER})
+
+
+def test_fastload_reads_files_and_no_row_becomes_python_values(
+    teradata, load, always_fastload, monkeypatch
+):
+    bound = []
+    monkeypatch.setattr(
+        binds, "_bound", lambda c, v, real=binds._bound: bound.append(c.name) or real(c, v)
+    )
+    texts = ["a\r\nb", '"', "\0", " ", "", "\ufeff", None]
+    assert load({"a": texts}).notes == []
+    assert [row["a"] for row in teradata.rows("t")] == texts
+    assert "a" not in bound
+
+
+@pytest.mark.parametrize("digits", [(38, 9), (38, 38), (38, 0), (38, 20), (9, 7), (5, 2), (76, 38)])
+def test_decimals_go_as_plain_text_with_every_digit(digits, tmp_path):
+    (precision, scale), chance = digits, random.Random(7)
+    column = Column("a", "BIGNUMERIC", precision=precision, scale=scale)
+    lengths = [chance.randint(0, min(precision, 38)) for _ in range(500)]
+    numbers = [Decimal(f"{chance.randint(1 - 10**n, 10**n - 1)}E-{scale}") for n in lengths]
+    batch = pa.record_batch([pa.array([None, *numbers], column.arrow_type)], ["a"])
+    binds.write_file(tmp_path / "f", (column,), batch)
+    null, *texts = pq.read_table(tmp_path / "f")[0].to_pylist()
+    assert (null, list(map(Decimal, texts))) == (None, numbers)
+    assert all(re.fullmatch(r"-?(\.?\d){1,38}", text) for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("value", "change"),
+    [
+        (1 / 3, lambda v: float(f"{v:.15g}") if isinstance(v, float) else v),
+        (2**53 + 1, lambda v: v & ~1 if v > 2**53 else v),
+        (b"\xfe", lambda v: b"?" if isinstance(v, bytes) else v),
+    ],
+)
+def test_a_driver_that_changes_a_files_values_is_found_out(
+    teradata, load, always_fastload, value, change
+):
+    teradata.stand_in.fastload_changes = change
+    (note,) = load({"a": [value]}).notes
+    assert "did not pass on the values" in note
+    assert values(teradata) == [value]
+
+
+@pytest.mark.parametrize(("index", "spread"), [((), True), ("a", False)])
+def test_shares_reach_the_table_in_one_request_and_evenly(teradata, load, index, spread):
+    for _ in range(2):
+        teradata.stand_in.requests = []
+        load({"a": [1]}, {"a": [2]}, primary_index=index)
+        (sql,) = (s for s in teradata.stand_in.requests if re.match("INSERT.*SELECT", s))
+        assert (sql.count("INSERT"), sql.count("HASH BY RANDOM")) == (2, 2 * spread)

@@ -172,7 +172,7 @@ def test_a_view_is_refused(teradata, load):
 
 def test_the_work_database_holds_all_but_the_table(teradata, load):
     teradata.sql("CREATE TABLE t (id BIGINT) NO PRIMARY INDEX")
-    teradata.stand_in.no_create.add("shop")
+    teradata.stand_in.denied.add(("CREATE TABLE", "shop"))
     with pytest.raises(LoadError, match="--work-database"):
         load({"id": [1]})
     with pytest.raises(LoadError, match="does not exist: nowhere"):

@@ -49,8 +49,9 @@ def test_csv_from_azure_into_a_new_table(teradata, azurite, push):
     assert [tuple(row.values()) for row in teradata.rows("t")] == [
         (1, "01234", Decimal("1.5"), True, date(2024, 1, 31), at),
         (2, "é;" + "x" * 99, None, False, None, None),
+        (3, "short", None, None, None, None),
     ]
-    assert (landed.load.rows_loaded, len(landed.load.files)) == (2, 2)
+    assert (landed.load.rows_loaded, len(landed.load.files)) == (3, 2)
     assert any("skips the records" in note for note in landed.notes)
     (foreign,) = (sql for sql in teradata.stand_in.requests if "FOREIGN" in sql)
     assert f"LOCATION ('/az/first.blob.core.windows.net/{azurite.container}/in/')" in foreign
@@ -101,6 +102,73 @@ def test_a_value_that_does_not_fit_fails_the_load_where_teradata_would_skip_it(t
             reading={"schema": "n:INT64,s:STRING", "no_header": True},
         )
     assert teradata.tables() == set()
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [
+        ("INTEGER", "19.00", "19.99"),
+        ("BIGINT", "-7", "$20"),
+        ("DECIMAL(9,2)", "1.250", "1.255"),
+        ("DECIMAL(9,2)", ".5", "1,000"),
+        ("FLOAT", "1.5E3", "$1"),
+        ("BYTEINT FORMAT '-(1)9(1)'", "Yes", "2"),
+        ("TIMESTAMP(6)", "2024-01-31T10:00:00", "2024-01-31 10:00:00+02:00"),
+        ("TIMESTAMP(6) WITH TIME ZONE", "2024-01-31T10:00:00Z", "2024-01-31 10:00:00"),
+    ],
+)
+def test_a_value_that_teradata_would_change_fails_the_load(teradata, gcs, push, kind, good, bad):
+    teradata.sql(f"CREATE TABLE t (a {kind}, b VARCHAR(9)) NO PRIMARY INDEX")
+    first = gcs.put("a.csv", f"a;b\n{good};x\n")
+    with pytest.raises(LoadError, match=r"b\.csv has a value of a that is no plain"):
+        push(first, gcs.put("b.csv", f"a;b\n{good};x\n{bad};x\n"))
+    assert teradata.rows("t") == []
+    assert push(first).load.rows_loaded == 1
+
+
+def test_a_row_with_too_many_fields_fails_the_load(teradata, gcs, push):
+    files = gcs.put("a.csv", "a,b\nx,y\n"), gcs.put("b.csv", "a,b\n" + "x,y\n" * 9 + "x,stray,y\n")
+    with pytest.raises(LoadError, match=r"b\.csv has a row with too many fields"):
+        push(*files)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [("BIGINT", 1.5), ("DECIMAL(9,1)", Decimal("1.25")), ("VARCHAR(9)", 7), ("FLOAT", 2**53 + 1)],
+)
+def test_parquet_of_another_type_is_refused(teradata, gcs, push, kind, value):
+    teradata.sql(f"CREATE TABLE t (a {kind}) NO PRIMARY INDEX")
+    with pytest.raises(LoadError, match="in the files, which Teradata would change"):
+        push(gcs.put("a.parquet", parquet({"a": [value]})))
+
+
+def test_json_keys_beyond_the_sample_are_read_if_they_have_a_column(teradata, gcs, push):
+    teradata.sql("CREATE TABLE t (id BIGINT, late BIGINT, never BIGINT DEFAULT 7) NO PRIMARY INDEX")
+    files = gcs.put("a.json", '{"id": 1}\n'), gcs.put("b.json", '{"id":2,"late":3,"a b":"x","c":0}')
+    landed = push(*files, reading={"schema": [{"name": "a b", "type": "STRING"}]})
+    assert teradata.rows("t") == [
+        {"id": 1, "late": None, "never": 7, "a_b": None},
+        {"id": 2, "late": 3, "never": 7, "a_b": "x"},
+    ]
+    assert any("Only the keys" in note for note in landed.notes)
+
+
+def test_long_json_text_is_read_and_a_long_object_explained(teradata, gcs, push):
+    long = "x" * 5000
+    push(gcs.put("a.json", f'{{"a": "{long}"}}\n'))
+    push(gcs.put("b.json", '{"a": "b"}\n'), gcs.put("c.json", f'{{"a": "{long}"}}\n{{"a":[1]}}\n'))
+    assert [row["a"] for row in teradata.rows("t")] == [long, "b", long, "[1]"]
+    with pytest.raises(LoadError, match=r"over 4,096 characters.*JSON_AttributeSize"):
+        push(gcs.put("d.json", f'{{"b": ["{long}"]}}\n'))
+
+
+def test_an_old_release_and_small_rows(teradata, gcs, push):
+    file = gcs.put("a.csv", "a,b,c\nx,y,1\n")
+    teradata.stand_in.release, teradata.stand_in.widest_row = "17.05.01.02", 64_256
+    with pytest.raises(LoadError, match=r"--pushdown needs Teradata 17\.10 or later"):
+        push(file)
+    teradata.stand_in.release = "20.00.22.31"
+    assert push(file).load.rows_loaded == 1
 
 
 def test_a_private_container_without_an_authorization_has_two_ways_out(teradata, gcs, push):

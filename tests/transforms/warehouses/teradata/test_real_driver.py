@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from beamload.transforms.options.teradata import TeradataOptions
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.warehouses.teradata import Teradata
 from tests.teradata_stand_in.driver import teradatasql as stand_in
 
@@ -46,7 +46,7 @@ def test_the_parameters_are_accepted_and_the_connection_is_tried(failure, query)
     error = failure(query)
     assert "connection refused" in str(error)
     assert str(error).endswith("that this machine can reach them.")
-    assert error.is_passing
+    assert isinstance(error, UnavailableError)
 
 
 @pytest.mark.parametrize("query", ["&sslmod=REQUIRE", "&sslmode=sometimes", "&logmech=guess"])
@@ -54,7 +54,7 @@ def test_a_wrong_parameter_is_named_and_not_tried_again(failure, query):
     error = failure(query)
     assert query[1:].partition("=")[0] in str(error)
     assert str(error).endswith("Check the parameters in the destination's URL.")
-    assert not error.is_passing
+    assert not isinstance(error, UnavailableError)
 
 
 @pytest.mark.parametrize("name", ["TeradataConnection", "TeradataCursor"])

@@ -139,4 +139,4 @@ def test_other_types_are_sent_as_text(teradata, load):
 def test_too_many_nested_columns_fail_before_any_row_is_sent(teradata, load):
     with pytest.raises(LoadError, match="33 JSON, CLOB or BLOB columns"):
         load({f"c{n}": [[1]] for n in range(33)})
-    assert not any("CREATE" in sql for sql in teradata.stand_in.requests)
+    assert not any(sql.startswith("CREATE") for sql in teradata.stand_in.requests)

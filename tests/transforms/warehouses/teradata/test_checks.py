@@ -1,0 +1,123 @@
+"""What is found out before any row is sent: rights, the release, and the width of a row."""
+
+import re
+
+import pytest
+
+from beamload.transforms.records.errors import LoadError, UnavailableError
+from beamload.transforms.warehouses.teradata.types import Native
+from tests.teradata_stand_in.errors import Refused
+
+LEDGER = "_beamload_loads"
+WRITES = ("CREATE", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "DROP", "{fn teradata_require")
+
+
+def grants(call):
+    with pytest.raises(LoadError, match="lacks rights") as caught:
+        call()
+    found = re.findall(r'GRANT (.*) ON (.*) TO "loader";', str(caught.value))
+    return {(right, on.replace('"', "")) for rights, on in found for right in rights.split(", ")}
+
+
+def wrote(teradata):
+    return [sql for sql in teradata.stand_in.requests if sql.startswith(WRITES)]
+
+
+def sizes(teradata):
+    natives = map(Native.of, teradata.warehouse().describe().columns)
+    return [native.size if native.name == "VARCHAR" else native.name for native in natives]
+
+
+def test_every_missing_right_is_named_at_once_with_its_grant(teradata, load):
+    load({"id": [1]}, work_database="work")
+    denied = {(right, "shop.t") for right in ("INSERT", "UPDATE", "DELETE", "DROP TABLE")}
+    denied |= {("CREATE TABLE", "work"), ("CREATE TABLE", "shop"), ("INSERT", f"work.{LEDGER}")}
+    teradata.stand_in.denied, teradata.stand_in.requests = denied, []
+    options = {"work_database": "work", "if_exists": "merge", "key": "id", "max_bad_records": 1}
+    assert grants(lambda: teradata.warehouse(**options).check("")) == denied
+    assert wrote(teradata) == []
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "denied", "asked"),
+    [
+        ("t", {}, ("SELECT", "shop.t"), {("SELECT", "shop.t"), ("INSERT", "shop.t")}),
+        ("t", {}, ("SELECT", "dbc.columnsv"), {("SELECT", "DBC.ColumnsV")}),
+        ("t", {"if_exists": "replace"}, ("DELETE", "shop.t"), {("DELETE", "shop.t")}),
+        ("new", {}, ("CREATE TABLE", "shop"), {("CREATE TABLE", "shop")}),
+    ],
+)
+def test_a_right_that_this_load_needs(teradata, load, table, options, denied, asked):
+    load({"id": [1]}, work_database="work")
+    teradata.stand_in.denied = {denied}
+    warehouse = teradata.warehouse(table, work_database="work", **options)
+    assert grants(lambda: warehouse.check("")) == asked
+
+
+def test_an_append_needs_no_more_than_it_uses(teradata, load, always_fastload):
+    teradata.sql("CREATE TABLE t (a VARCHAR(4) CHARACTER SET UNICODE) NO PRIMARY INDEX")
+    teradata.stand_in.denied = {(right, "shop.t") for right in ("UPDATE", "DELETE", "DROP TABLE")}
+    teradata.stand_in.denied |= {("CREATE TABLE", "shop"), ("SELECT", "dbc.sessioninfov")}
+    assert load({"a": ["éééé"]}, work_database="work").rows_loaded == 1
+    for change in {"a": ["longer"]}, {"b": [1]}:
+        teradata.stand_in.requests = []
+        assert grants(lambda c=change: load(c, work_database="work")) == {("DROP TABLE", "shop.t")}
+        assert wrote(teradata) == []
+
+
+def test_an_old_release_is_named(teradata):
+    teradata.stand_in.release = "15.10.07.37"
+    with pytest.raises(LoadError, match=r"needs Teradata 16\.20 or later, and this is 15\.10"):
+        teradata.warehouse().check("")
+
+
+def test_a_fault_that_outlasts_the_retries_may_yet_pass(teradata):
+    def deadlock(sql):
+        if sql.startswith("EXPLAIN"):
+            raise Refused(2631)
+
+    teradata.stand_in.on_request = deadlock
+    with pytest.raises(UnavailableError, match="deadlock"):
+        teradata.warehouse().check("")
+
+
+def test_wide_columns_give_up_headroom_and_then_become_lobs(teradata, load):
+    row = {f"c{n}": ["x" * 9000] for n in range(17)}
+    load(row)
+    assert all(18_000 < size < 32_000 for size in sizes(teradata))
+    teradata.stand_in.widest_row = 64_256
+    teradata.drop("t")
+    row = {"id": ["k" * 200], "a": ["x" * 20_000], "b": ["y" * 15_000], "c": ["z" * 5000]}
+    load(row, if_exists="merge", key="id")
+    key, a, b, c = sizes(teradata)
+    assert (key, a) == (512, "CLOB")
+    assert (b > 15_000, c > 5000) == (True, True)
+    assert teradata.rows("t") == [{name: value for name, (value,) in row.items()}]
+
+
+def test_a_table_grows_only_as_far_as_its_row_allows(teradata, load):
+    teradata.stand_in.widest_row = 64_256
+    load({"a": ["x" * 5000], "b": ["y"]})
+    load({"b": ["y" * 9000], "c": ["z" * 12_000]})
+    a, b, c = sizes(teradata)
+    assert (a, c) == (16_384, "CLOB")
+    assert 9000 < b < 16_000
+    teradata.stand_in.requests = []
+    with pytest.raises(LoadError, match=r"Error 3933.*too wide"):
+        load({"a": ["x" * 30_000]})
+    assert wrote(teradata) == []
+
+
+def test_declared_columns_that_are_too_wide_fail_before_any_row_is_sent(teradata, load):
+    teradata.stand_in.widest_row = 64_256
+    with pytest.raises(LoadError, match="could take 80,004 bytes, and this Teradata allows 64,000"):
+        load({"a": ["x"], "b": ["y"]}, schema="a:STRING(20000),b:STRING(20000)")
+    assert wrote(teradata) == []
+
+
+def test_a_lake_that_defaults_to_object_storage(teradata, load, always_fastload):
+    teradata.stand_in.object_storage = True
+    with pytest.raises(LoadError, match="--table-storage"):
+        load({"id": [1]})
+    assert wrote(teradata) == []
+    assert load({"id": [1]}, table_storage="blocks", if_exists="merge", key="id").notes == []
