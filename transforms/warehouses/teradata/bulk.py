@@ -87,6 +87,21 @@ class Transfer:
 
     def by_fastload(self, catalog: Catalog) -> Share:
         session, table = catalog.session, catalog.scratch(self._plan.run, self._columns)
+        share = self._counted(catalog, table, self.send_files(session, table))
+        # How the driver reads a file's numbers and bytes is not documented, so it is put to a test.
+        tested = [column for column in self._columns if column.type in _TESTED]
+        lead = f"SELECT TOP 1 {names(c.name for c in tested)} FROM {table} WHERE NOT {IS_DATA}"
+        if session.rows(lead) != [[_hard_value(column)[0].as_py() for column in tested]]:
+            raise DriverError("The driver did not pass on the values of a file unchanged.")
+        return share
+
+    def by_batches(self, catalog: Catalog, *notes: str) -> Share:
+        table = catalog.scratch(self._plan.run, self._columns)
+        self.send_values(catalog.session, table)
+        return self._counted(catalog, table, notes)
+
+    def send_files(self, session: Session, table: str) -> tuple[str, ...]:
+        """One FastLoad. Gives its warnings."""
         # The first row fixes each column's type for the whole FastLoad, and a column of only
         # nulls would be taken for text. So a row with no null, numbered 0, leads each batch.
         lead = pa.record_batch(list(map(_hard_value, self._columns)), arrow_schema(self._columns))
@@ -101,22 +116,14 @@ class Transfer:
                 for piece in binds.pieces(batch, sizes, _FASTLOAD_BYTES):
                     binds.write_file(path, self._columns, pa.concat_batches([lead, piece]))
                     session.run(request)
-                    warnings += _poll(session, request, catalog.name)
+                    warnings += _poll(session, request)
             session.commit()
-            warnings += _poll(session, request, catalog.name)
-        share = self._counted(catalog, table, tuple(dict.fromkeys(warnings)))
-        # How the driver reads a file's numbers and bytes is not documented, so it is put to a test.
-        tested = [c.name for c in self._columns if c.type in _TESTED]
-        found = session.rows(f"SELECT TOP 1 {names(tested)} FROM {table} WHERE NOT {IS_DATA}")
-        if found != [[lead[name][0].as_py() for name in tested]]:
-            raise DriverError("The driver did not pass on the values of a file unchanged.")
-        return share
+            warnings += _poll(session, request)
+        return tuple(dict.fromkeys(warnings))
 
-    def by_batches(self, catalog: Catalog, *notes: str) -> Share:
-        table = catalog.scratch(self._plan.run, self._columns)
+    def send_values(self, session: Session, table: str) -> None:
         for batch in self._batches():
-            binds.insert(catalog.session, table, self._columns, batch)
-        return self._counted(catalog, table, notes)
+            binds.insert(session, table, self._columns, batch)
 
     def _counted(self, catalog: Catalog, table: str, notes: tuple[str, ...]) -> Share:
         count = f"SELECT CAST(COUNT(*) AS BIGINT) FROM {table} WHERE {IS_DATA}"
@@ -166,7 +173,7 @@ def _hard_value(column: Column) -> pa.Array:
     return pa.array([value], column.arrow_type)
 
 
-def _poll(session: Session, request: str, table: str) -> list[str]:
+def _poll(session: Session, request: str) -> list[str]:
     """FastLoad goes on past bad rows, and the next batch or commit clears what it has to say."""
     warnings, errors = (
         readable(
@@ -176,7 +183,7 @@ def _poll(session: Session, request: str, table: str) -> list[str]:
     )
     if errors:
         raise LoadError(
-            f"FastLoad refused rows for {table}, so nothing was changed: {excerpt(errors, 500)}. "
+            f"FastLoad refused rows, so nothing was changed: {excerpt(errors, 500)}. "
             "With --load-slots 0 Teradata stops at the first such row."
         )
     return [f"FastLoad warned: {excerpt(warnings, 500)}."] if warnings else []

@@ -33,7 +33,7 @@ def narrowed(columns: Schema, room: int, least: Mapping[str, int], new: Collecti
 
     tight = {column.name: cut(column, 0) for column in columns}
     width, lobs = row_width(tuple(tight.values())), sum(Native.of(c).name in LOBS for c in columns)
-    large = {}
+    large: dict[str, Column] = {}
     for column in sorted((tight[name] for name in new), key=_width, reverse=True):
         lob = as_lob(Native.of(column)).on(column)
         if width > room and lobs + len(large) < MOST_LOBS and _width(lob) < _width(column):
