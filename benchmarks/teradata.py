@@ -43,7 +43,10 @@ def main(rows):
     session = SimpleNamespace(transaction=nullcontext)
     vars(session).update(dict.fromkeys(["run", "run_batch", "commit", "value"], _nothing))
     with tempfile.TemporaryDirectory() as folder:
-        table, path = duckdb.execute(_ROWS, [rows]).to_arrow_table(), Path(folder, "staged.parquet")
+        table, path = (
+            duckdb.sql(_ROWS, params=[rows]).to_arrow_table(),
+            Path(folder, "staged.parquet"),
+        )
         pq.write_table(table, path)
         plan = SimpleNamespace(columns=tuple(map(storable, columns_of(table.schema))))
         files = [StagedFile(str(path), rows, path.stat().st_size)]

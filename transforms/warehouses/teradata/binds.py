@@ -72,6 +72,7 @@ def write_file(path: Path, columns: Schema, batch: pa.RecordBatch) -> None:
             compression="none",
             use_dictionary=False,
             write_statistics=False,
+            write_batch_size=16_384,
         )
     except OSError as error:
         raise LoadError(f"Cannot write {path}: {error}. Free some space, or set TMPDIR.") from None

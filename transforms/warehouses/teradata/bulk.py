@@ -157,7 +157,9 @@ class Transfer:
                 row = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
                 # Bounded in values too, since in a plain batch each becomes a Python object.
                 rows = max(1, _READ_BYTES // max(row, 32 * len(self._plan.columns)))
-                yield from parquet.iter_batches(rows, columns=[c.name for c in columns])
+                yield from parquet.iter_batches(
+                    rows, None, [c.name for c in columns], use_threads=False
+                )
 
 
 def _hard_value(column: Column) -> pa.Array:
