@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 from beamload.transforms.loading.surveying import Survey, look
 from beamload.transforms.reading.resolving import Resolution
-from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.tally import Tally, miscount_error
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.evolution import changes, unify
 from beamload.transforms.staging.fitting import refit
-from beamload.transforms.staging.intake import Writer
+from beamload.transforms.staging.intake import LOAD_COLUMNS, Writer
 from beamload.transforms.staging.receipt import Receipt, Staged
 from beamload.transforms.staging.run import Run
 from beamload.transforms.stores.checksums import Term
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Landed, Plan, Removal, StagedFile, Warehouse
-from beamload.transforms.warehouses.keys import check_keys
-from beamload.transforms.warehouses.ledger import WITH_SOURCE, Load
+from beamload.transforms.warehouses.ledger import WITH_SOURCE, FileRecord, Load
+from beamload.transforms.warehouses.merging import GONE, Merge
 
 
 @dataclass
@@ -77,7 +77,7 @@ def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Dra
             f._replace(checksum=terms[f.uri].checksum(f)) if f.uri in terms else f
             for f in survey.files
         )
-        load = replace(draft.plan.load, files=tuple(sorted(summed)))
+        load = replace(draft.plan.load, files=tuple(map(FileRecord.of, sorted(summed))))
         draft.plan = replace(draft.plan, load=load, removal=Removal(SOURCE_FILE, survey.replaced))
     yield draft
 
@@ -88,7 +88,7 @@ def fit(work: Share | Draft, writer: Writer) -> Fitted | Draft:
         return work
     receipt, prepared = Receipt(), []
     for staged in work.files:
-        receipt.absorb(refit(staged, work.plan.columns, writer, work.run))
+        receipt.absorb(refit(staged, work.plan, writer, work.run))
     if writer.warehouse.slots and not writer.rehearses and not receipt.tally.failures:
         with receipt.tally.catching():
             prepared.append(writer.warehouse.prepare(work.plan, in_order(receipt.files)))
@@ -113,8 +113,10 @@ def approve(results: Iterable[Fitted | Draft], writer: Writer) -> Draft:
             raise miscount_error(f"{counts.staged} staged, but {rows} in the files")
         rules.check_rows(warehouse.name, warehouse.options, plan.existing, rows)
         # The warehouse would find them too, but only after the rejects were saved.
-        if warehouse.options.key and (writer.rehearses or counts.rejected):
-            check_keys(files, plan.columns, warehouse.options)
+        if plan.merge and (writer.rehearses or counts.rejected):
+            from beamload.transforms.warehouses.duckdb.merging import check_keys
+
+            check_keys(files, plan.merge, warehouse.options)
         load = replace(plan.load, rows_loaded=rows, rows_rejected=counts.rejected)
         draft.plan = replace(plan, load=load)
     return draft
@@ -140,41 +142,44 @@ def _plan(draft: Draft, survey: Survey | None, writer: Writer) -> Plan | None:
         tally.check(writer.max_bad_records)
     if survey and not survey.files:
         return None
-    schemas = draft.receipt.schemas_in_order()
-    if not (incoming := unify(schemas) if schemas else draft.schema):
+    schemas, options = draft.receipt.schemas_in_order(), warehouse.options
+    incoming = tuple(c for c in unify(schemas) if c != GONE) if schemas else draft.schema
+    if not incoming:
         if tally.counts.rejected:
             tally.check(writer.max_bad_records)
             raise LoadError("No record could be read, so there are no columns to make a table of.")
         tally.note("The input has no columns, so no table was made.")
         return None
-    _check_names(incoming, warehouse)
     with_source = find(incoming, SOURCE_FILE) is not None
     if survey and survey.replaced and tally.counts.staged and not with_source:
         raise LoadError(f"--if-changed replace needs {SOURCE_FILE} in the rows. Keep that column.")
+    if all(find(draft.schema, c.name) for c in LOAD_COLUMNS) and not warehouse.replaces_table:
+        incoming += tuple(c for c in LOAD_COLUMNS if not find(incoming, c.name))
     columns = warehouse.columns_after(existing, incoming)
+    staged, merge = columns if warehouse.keeps_files else rules.among(columns, incoming), None
+    if options.key:
+        # A deletion, or a file with only some columns, has no values for the others.
+        staged = tuple(replace(c, mode="NULLABLE") if c.mode == "REQUIRED" else c for c in staged)
+        given = [
+            (*schema, *LOAD_COLUMNS) for schema in dict.fromkeys(c for _, c in draft.receipt.files)
+        ]
+        merge = Merge.of(staged, options.key, options.order_by, options.delete_column, given)
+        staged += merge.extra_columns
     draft.schema, draft.changes = _for_the_report(warehouse, draft.schema, incoming, columns)
     reading = survey.reading + WITH_SOURCE * with_source if survey else None
     planned = Plan(
         Load(run.load_id, warehouse.options.if_exists, tally.counts.staged, reading=reading),
         existing,
         columns,
-        columns if warehouse.keeps_files else rules.among(columns, incoming),
+        staged,
         run.scratch,
         run.staging,
         survey.seen if survey else None,
+        merge=merge,
     )
+    warehouse.check_columns(existing, columns)
     warehouse.check_plan(planned)
     return planned
-
-
-def _check_names(incoming: Schema, warehouse: Warehouse) -> None:
-    for name in filter(None, (*warehouse.options.key, warehouse.options.order_by)):
-        if not find(incoming, name):
-            names = ", ".join(column.name for column in incoming[:20])
-            raise LoadError(
-                f"The input has no column {excerpt(name)} to merge by; it has {names}. "
-                "Mend --key or --order-by."
-            )
 
 
 def _for_the_report(

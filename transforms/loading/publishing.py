@@ -70,6 +70,13 @@ def _report(draft: Draft, warehouse: Warehouse) -> LoadReport:
     )
     if (landed := draft.landed) is None:
         return report
+    if landed.load.action == "merge":
+        load = landed.load
+        applied = [
+            count or 0 for count in (load.rows_inserted, load.rows_updated, load.rows_deleted)
+        ]
+        report.rows_inserted, report.rows_updated, report.rows_deleted = applied
+        report.rows_stale = load.rows_loaded - sum(applied)
     rejected = (f"Rejected {reject}" for reject in tally.examples)
     return replace(
         report,

@@ -11,7 +11,7 @@ from beamload.transforms.records.report import LoadReport
 from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.base import Warehouse
-from beamload.transforms.warehouses.ledger import Load
+from beamload.transforms.warehouses.ledger import FileRecord, Load
 
 
 def check_pushdown(request: Request, *, transformed: bool) -> None:
@@ -36,7 +36,7 @@ def push_down(request: Request, run: Run) -> LoadReport:
     draft = Draft(run, Receipt(found.tally))
     with draft.tally.catching():
         if found.files and not draft.tally.failures:
-            action, files = warehouse.options.if_exists, tuple(found.files)
+            action, files = warehouse.options.if_exists, tuple(map(FileRecord.of, found.files))
             load = Load(run.load_id, action, files=files, reading=found.reading)
             draft.landed = warehouse.push_down(load, request.reading, found.seen)
             counts, load = draft.tally.counts, draft.landed.load

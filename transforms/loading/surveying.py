@@ -80,7 +80,7 @@ def survey(request: Request, run: Run, transformed: bool = False) -> Survey:
         table, found.reading = found.standing.table, _digest(request.reading)
         if not request.ledger.pushdown:
             found.context = _context(request, table, transformed)
-        known = {f.uri: Known(f, load.reading or "") for load in earlier for f in load.files}
+        known = {f.uri: Known(f.stored, load.reading or "") for load in earlier for f in load.files}
         found.files, found.replaced = choose(files, known, request, found.reading, found.tally)
         if found.tally.counts.files_skipped and table and table.empty:
             found.tally.note(

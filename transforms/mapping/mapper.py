@@ -8,7 +8,13 @@ from typing import Any
 import pyarrow as pa
 
 from beamload.transforms.options.writing import MapOptions
-from beamload.transforms.records.origins import Origins, order_of, origins_of, with_origins
+from beamload.transforms.records.origins import (
+    Origins,
+    lacks_of,
+    order_of,
+    origins_of,
+    with_origins,
+)
 from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.columns import Schema
@@ -53,14 +59,15 @@ class Mapper:
     def _mapped(self, rows: Any, tally: Tally) -> Iterator[pa.RecordBatch | Reject]:
         mapping, counts = self._mapping, tally.counts
         origins = origins_of(rows) if self._trusted else Origins.unknown(len(rows))
-        order = order_of(rows) if isinstance(rows, pa.RecordBatch) else ("", 0)
+        is_batch = isinstance(rows, pa.RecordBatch)
+        order, lacks = (order_of(rows), lacks_of(rows)) if is_batch else (("", 0), {})
         counts.transform_received += len(rows)
         truncate = mapping.options.truncate_nanoseconds
         for batch, where, rejects in mapping.work(rows, origins, mapping.declared, truncate):
-            tally.show(rejects)
+            tally.count_rejects(rejects)
             counts.transform_rejected += len(rejects)
             counts.transform_emitted += len(batch)
             self._rejected += len(rejects)
             yield from rejects if self._rejected <= self._most_rejects else ()
             if batch.num_columns:
-                yield with_origins(batch, where, order)
+                yield with_origins(batch, where, order, lacks)

@@ -1,5 +1,6 @@
 """Options of every writer."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -36,9 +37,14 @@ class WriteOptions(RejectOptions, Access):
         default="append", description="What to do with the table's present rows."
     )
     key: Names = Field(default=(), description="The columns that identify a row in a merge.")
-    order_by: str | None = Field(
+    order_by: Names = Field(
+        default=(),
+        description="In a merge, the columns that say which of a key's rows is newer. "
+        "A row never replaces a newer one.",
+    )
+    delete_when: str | None = Field(
         default=None,
-        description="In a merge, of rows with one key, keep the greatest in this column.",
+        description="In a merge, COLUMN=VALUE[,VALUE] marks the rows that delete their key.",
     )
     if_missing: Literal["create", "fail"] = Field(
         default="create", description="What to do if the table does not exist."
@@ -50,6 +56,9 @@ class WriteOptions(RejectOptions, Access):
     )
     allow_empty: bool = Field(
         default=False, description="Let a replace leave a filled table empty."
+    )
+    load_columns: bool = Field(
+        default=False, description="Add _load_id and _loaded_at to every row."
     )
     staging: str | None = Field(
         default=None,
@@ -66,9 +75,17 @@ class WriteOptions(RejectOptions, Access):
     def _check_merge(self) -> Self:
         if self.if_exists == "merge" and not self.key:
             raise ValueError("--if-exists merge needs --key, the columns that identify a row")
-        if self.if_exists != "merge" and (self.key or self.order_by):
-            raise ValueError("--key and --order-by only apply with --if-exists merge")
+        if self.if_exists != "merge" and (self.key or self.order_by or self.delete_when):
+            raise ValueError(
+                "--key, --order-by and --delete-when only apply with --if-exists merge"
+            )
+        if self.delete_when is not None and not re.fullmatch(r"(?s)[^=]+=.+", self.delete_when):
+            raise ValueError("--delete-when takes COLUMN=VALUE[,VALUE], as in op=D")
         return self
+
+    @property
+    def delete_column(self) -> str | None:
+        return self.delete_when and self.delete_when.partition("=")[0].strip()
 
 
 class LedgerOptions(Options):

@@ -54,7 +54,7 @@ def _read_split(
                     batch, piece.origins, piece.problems, piece.originals
                 )
             rejects = [replace(reject, unit=stretch.format.unit) for reject in rejects]
-            tally.show(rejects)
+            tally.count_rejects(rejects)
             counts.reader_rejected += len(rejects)
             counts.emitted += len(origins)
             counts.read += 0 if stretch.counted else len(origins) + len(rejects)
@@ -63,7 +63,7 @@ def _read_split(
                 return
             yield from rejects
             if len(origins):
-                yield with_origins(batch, origins, (first.file.uri, first.start))
+                yield with_origins(batch, origins, (first.file.uri, first.start), {})
         for part, checksum in checksums.items():
             store = stores.store_for(part.file.uri, context.options)
             yield checksum.finish(partial(store.read, part.file))

@@ -1,8 +1,9 @@
 """Where each row of a batch came from. It rides in the batch's metadata, not in a column."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from beamload.transforms.records.errors import shown_name
 Indices = NDArray[np.int64]
 Order = tuple[str, int]
 """A file and a place in it, by which pieces of work are put back in the input's order."""
-ORIGINS_KEY, _ORDER_KEY = b"beamload.origins", b"beamload.order"
+Lacks = Mapping[str, Sequence[str]]
+"""For some files, the columns that they do not have, and whose NULLs are therefore no values."""
+ORIGINS_KEY, _ORDER_KEY, _LACKS_KEY = b"beamload.origins", b"beamload.order", b"beamload.lacks"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,12 @@ class Origins:
     def at(self, row: int) -> tuple[str, int]:
         return self.files[self.file_numbers[row]], int(self.lines[row])
 
+    def by_file(self) -> Iterator[tuple[str, int, int]]:
+        """Each run of rows from one file: its name, where it starts, and how long it is."""
+        starts = np.flatnonzero(np.diff(self.file_numbers, prepend=-1)).tolist()
+        for start, end in pairwise([*starts, len(self)]):
+            yield self.files[self.file_numbers[start]], start, end - start
+
     def as_arrays(self) -> list[pa.Array]:
         return [pa.array(self.files, pa.string()).take(self.file_numbers), pa.array(self.lines)]
 
@@ -81,6 +90,15 @@ def order_of(batch: pa.RecordBatch) -> Order:
     return file, place
 
 
-def with_origins(batch: pa.RecordBatch, origins: Origins, order: Order) -> pa.RecordBatch:
+def lacks_of(batch: pa.RecordBatch) -> Lacks:
+    lacks: Lacks = json.loads((batch.schema.metadata or {}).get(_LACKS_KEY, "{}"))
+    return lacks
+
+
+def with_origins(
+    batch: pa.RecordBatch, origins: Origins, order: Order, lacks: Lacks
+) -> pa.RecordBatch:
     metadata = {ORIGINS_KEY: origins.encode(), _ORDER_KEY: json.dumps(order)}
+    if lacking := {file: lacks[file] for file in origins.files if file in lacks}:
+        metadata[_LACKS_KEY] = json.dumps(lacking)
     return batch.replace_schema_metadata(metadata)

@@ -17,6 +17,11 @@ class LoadReport:
     rows_rejected: int = 0
     files_loaded: int = 0
     files_skipped: int = 0
+    rows_inserted: int | None = None
+    rows_updated: int | None = None
+    rows_deleted: int | None = None
+    rows_stale: int | None = None
+    """These four are of a merge, and add up to `rows_loaded`."""
     exact: bool = True
     """False if the warehouse parsed the files itself."""
     job_id: str | None = None

@@ -1,10 +1,12 @@
 """What a step has to tell the last one. It travels as data, since metrics are not reliable."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from beamload.transforms.records.errors import BeamloadError, LoadError, plural
+from beamload.transforms.records.origins import Origins
 from beamload.transforms.records.rejects import Reject
 
 _EXAMPLES = 5
@@ -44,6 +46,21 @@ class Counts:
         return self.read - self.blank if self.files else first_seen
 
 
+@dataclass(slots=True)
+class FileCounts:
+    emitted: int = 0
+    staged: int = 0
+    rejected: int = 0
+    first_reject: Reject | None = None
+
+    def absorb(self, other: "FileCounts") -> None:
+        self.emitted += other.emitted
+        self.staged += other.staged
+        self.rejected += other.rejected
+        rejects = filter(None, (self.first_reject, other.first_reject))
+        self.first_reject = min(rejects, key=lambda reject: reject.order, default=None)
+
+
 @dataclass
 class Tally:
     counts: Counts = field(default_factory=Counts)
@@ -52,6 +69,10 @@ class Tally:
     failures: list[BeamloadError] = field(default_factory=list)
     examples: list[Reject] = field(default_factory=list)
     """The first few rejects."""
+    files: defaultdict[str, FileCounts] = field(default_factory=lambda: defaultdict(FileCounts))
+    """Rows of no known file are under the empty name."""
+    bad_files: dict[str, str] = field(default_factory=dict)
+    """Those that are set aside, each with the reason."""
 
     def absorb(self, other: "Tally") -> None:
         self.counts.absorb(other.counts)
@@ -59,14 +80,30 @@ class Tally:
             self.note(text, file, count)
         failures = {str(failure): failure for failure in self.failures + other.failures}
         self.failures = [failures[message] for message in sorted(failures)[:_EXAMPLES]]
-        self.show(other.examples)
+        self._show(other.examples)
+        for uri, counts in other.files.items():
+            self.files[uri].absorb(counts)
+        self.bad_files = other.bad_files | self.bad_files if other.bad_files else self.bad_files
 
     def note(self, text: str, file: str = "", count: int = 1) -> None:
         if text in self.notes or len(self.notes) < _MOST_NOTES:
             before, first = self.notes.get(text, (0, file))
             self.notes[text] = before + count, min(first, file)
 
-    def show(self, rejects: list[Reject]) -> None:
+    def count_staged(self, origins: Origins, sign: int = 1) -> None:
+        self.counts.staged += sign * len(origins)
+        for file, _, rows in origins.by_file():
+            self.files[file].staged += sign * rows
+
+    def count_rejects(self, rejects: list[Reject]) -> None:
+        """By file. The step adds them to its own count."""
+        for reject in rejects:
+            counts = self.files[reject.file or ""]
+            counts.rejected += 1
+            counts.first_reject = counts.first_reject or replace(reject, record=reject.record[:200])
+        self._show(rejects)
+
+    def _show(self, rejects: list[Reject]) -> None:
         if rejects:
             self.examples = sorted(self.examples + rejects, key=lambda r: r.order)[:_EXAMPLES]
 

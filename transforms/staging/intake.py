@@ -6,18 +6,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from beamload.transforms.records.origins import Origins, order_of, origins_of
+from beamload.transforms.records.origins import Origins, lacks_of, order_of, origins_of
 from beamload.transforms.records.rejects import REJECT_FIELDS, Reject
 from beamload.transforms.schema.arrow_types import columns_of
-from beamload.transforms.schema.columns import Column, arrow_schema
+from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Column, Schema, arrow_schema
+from beamload.transforms.staging.changes import as_given, marked, missing_values
 from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.staging.run import Run
-from beamload.transforms.staging.stager import Stager, null_keys
+from beamload.transforms.staging.stager import Stager
 from beamload.transforms.values.batches import as_batches, from_arrow
 from beamload.transforms.values.rejecting import rows_as_json, set_aside
 from beamload.transforms.warehouses.base import Warehouse
 
 REJECT_COLUMNS = tuple(Column(*field) for field in REJECT_FIELDS.items())
+LOAD_COLUMNS = (Column("_load_id", "STRING"), Column("_loaded_at", "TIMESTAMP"))
 _REJECTS_AT_ONCE, _TELLING = 10_000, 1000
 
 
@@ -62,7 +65,7 @@ class Intake:
 
     def reject(self, rejects: list[Reject]) -> None:
         """Those of the writer itself."""
-        self.receipt.tally.show(rejects)
+        self.receipt.tally.count_rejects(rejects)
         self.receipt.tally.counts.writer_rejected += len(rejects)
         self.keep(rejects)
 
@@ -83,7 +86,7 @@ class Intake:
         return self.receipt
 
     def _stage(self, batch: pa.RecordBatch) -> None:
-        options, order = self._writer.warehouse.options, order_of(batch)
+        options, order, lacks = self._writer.warehouse.options, order_of(batch), lacks_of(batch)
         self.receipt.tally.counts.writer_received += len(batch)
         if self._trusted:
             origins, rejects = origins_of(batch), list[Reject]()
@@ -91,11 +94,20 @@ class Intake:
             batch, origins, rejects = from_arrow(
                 batch, Origins.unknown(len(batch)), (), truncate=options.truncate_nanoseconds
             )
-        columns = columns_of(batch.schema, keep_required=True)
-        problems = null_keys(batch, columns, options.key)
-        batch, origins, keyless = set_aside(batch, origins, problems, rows_as_json(batch))
-        self.reject(rejects + keyless)
-        self.stager.add(batch, columns, origins, order)
+        self.reject(rejects)
+        if options.load_columns:
+            batch = stamped(batch, self._run)
+        if not options.key:
+            return self.stager.add(batch, _columns(batch), origins, order)
+        for some, where in as_given(batch, origins, lacks):
+            columns = _columns(some)
+            key = tuple(filter(None, (find(columns, name) for name in options.key)))
+            problems = missing_values(some, key)
+            some, where, keyless = set_aside(some, where, problems, rows_as_json(some))
+            self.reject(keyless)
+            some = marked(some, columns, options) if options.delete_when else some
+            self.stager.add(some, _columns(some), where, order)
+        return None
 
     def _stage_rejects(self) -> None:
         rows, self._waiting = [reject.as_row(self._run.load_id) for reject in self._waiting], []
@@ -105,3 +117,16 @@ class Intake:
             order = rows[0]["file"] or "", rows[0]["line"] or 0
             with self.receipt.tally.catching():
                 self._reject_stager.add(batch, REJECT_COLUMNS, Origins.unknown(len(rows)), order)
+
+
+def stamped(batch: pa.RecordBatch, run: Run) -> pa.RecordBatch:
+    """With the load's own columns, in place of any that the input has."""
+    batch = batch.drop_columns([name for name in batch.column_names if find(LOAD_COLUMNS, name)])
+    for column, value in zip(LOAD_COLUMNS, (run.load_id, run.started), strict=True):
+        values = pa.repeat(pa.scalar(value, column.arrow_type), len(batch))
+        batch = batch.append_column(column.arrow_field, values)
+    return batch
+
+
+def _columns(batch: pa.RecordBatch) -> Schema:
+    return columns_of(batch.schema, keep_required=True)

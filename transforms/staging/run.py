@@ -46,6 +46,10 @@ class Run:
         return f"{self.root}{_PREFIX}{self.token}/"
 
     @property
+    def started(self) -> datetime:
+        return datetime.strptime(self.token[:14], _TIME).replace(tzinfo=UTC)
+
+    @property
     def scratch(self) -> str:
         """For the names of scratch tables and jobs."""
         return self.token + self.errand

@@ -1,6 +1,6 @@
 """Batches to staged Parquet files, in the schema that they come in."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -11,11 +11,9 @@ import pyarrow.parquet as pq
 from beamload.transforms import stores
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.origins import ORIGINS_KEY, Order, Origins
-from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema
 from beamload.transforms.staging.receipt import Receipt, Staged
 from beamload.transforms.staging.run import Run
-from beamload.transforms.values.parsing import Problem, Problems
 from beamload.transforms.warehouses.base import StagedFile, Warehouse
 
 _ROW_GROUP_SIZE = 24 << 20
@@ -55,6 +53,7 @@ class Stager:
         if not self._warehouse.keeps_files:
             self._origins.append(origins.encode())
         self._rows += len(batch)
+        self._receipt.tally.count_staged(origins)
         self._held_size, self._file_size = self._held_size + size, self._file_size + size
         return self._write_held() if self._held_size >= _ROW_GROUP_SIZE else None
 
@@ -71,7 +70,6 @@ class Stager:
         rank = (len(self._receipt.files),)
         file = StagedFile(self._uri, self._rows, size, self._order, rank)
         self._receipt.files.append(Staged(file, self._columns))
-        self._receipt.tally.counts.staged += file.rows
         self._begin()
 
     def _write_held(self) -> None:
@@ -117,15 +115,6 @@ def opened(file: StagedFile, access: Access) -> pq.ParquetFile:
 def batches(parquet: pq.ParquetFile, names: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     for group in range(parquet.num_row_groups):
         yield from parquet.iter_batches(row_groups=[group], columns=names, use_threads=False)
-
-
-def null_keys(batch: pa.RecordBatch, columns: Schema, key: Sequence[str]) -> Problems:
-    problems: Problems = {}
-    for column in filter(None, (find(columns, name) for name in key)):
-        if (values := batch[column.name]).null_count:
-            problem = Problem(column.name, "the value is missing, and a merge needs it as its key")
-            problems |= dict.fromkeys(pc.indices_nonzero(values.is_null()).to_pylist(), problem)
-    return problems
 
 
 def with_facts(column: Column, values: pa.ChunkedArray) -> Column:

@@ -22,6 +22,8 @@ class StoredFile(NamedTuple):
     """Changes whenever the content does: a generation, an ETag, or a local file's times."""
     checksum: str | None = None
     """`algorithm:digest`, where the store knows it without reading the file."""
+    modified: float | None = None
+    """When its content was last written, in seconds since 1970."""
 
 
 class Changed(LoadError):

@@ -77,7 +77,13 @@ def _matching(name: str, ending: str) -> Iterator[StoredFile]:
     for file in sorted(found, key=lambda file: file.path):
         if not file.path.endswith("/"):
             size = file.size_in_bytes
-            yield StoredFile(file.path, size, f"{size}-{file.last_updated_in_seconds}")
+            yield StoredFile(
+                file.path,
+                size,
+                f"{size}-{file.last_updated_in_seconds}",
+                None,
+                file.last_updated_in_seconds,
+            )
 
 
 @contextmanager

@@ -50,7 +50,7 @@ class LocalStore(Store):
                 return None
         if not stat.S_ISREG(status.st_mode):
             return None
-        return StoredFile(uri, status.st_size, _version(status))
+        return StoredFile(uri, status.st_size, _version(status), None, status.st_mtime)
 
     def read(self, file: StoredFile, start: int, end: int) -> bytes:
         with _explained("read", file.uri):

@@ -15,6 +15,7 @@ from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import Evolution
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, Load, find_load
+from beamload.transforms.warehouses.merging import Merge
 from beamload.transforms.warehouses.rules import Table
 
 
@@ -51,7 +52,8 @@ class Plan:
     table_columns: Schema
     """The table's columns once the load has landed."""
     columns: Schema
-    """The columns of every staged file: those of `table_columns` that the input has."""
+    """The columns of every staged file: those of `table_columns` that the input has, which
+    in a merge are all nullable, and then the merge's `extra_columns`."""
     run: str
     """Unique to this run and kept across its retries: `[a-z0-9_]`, for naming scratch objects."""
     staging: str
@@ -60,6 +62,7 @@ class Plan:
     """For `rules.numbered`."""
     removal: Removal = field(default_factory=Removal)
     """Rows that go in the same step as the append."""
+    merge: Merge | None = None
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,12 @@ class Warehouse(ABC):
             return evolution.create(incoming, existing.columns if existing else ())
         return evolution.evolve(existing.columns, incoming)
 
+    def check_columns(self, existing: Table | None, columns: Schema) -> None:  # noqa: B027
+        """Raises if one of these cannot be the key, index or partition that the options make it.
+
+        It is asked as soon as types are known, so `columns` may be only some of the table's.
+        """
+
     def check_plan(self, plan: Plan) -> None:  # noqa: B027
         """Raises what the warehouse would have against these columns. Changes nothing."""
 
@@ -181,6 +190,17 @@ class Warehouse(ABC):
         rules.check_table(self.name, self.options, table)
         rules.check_rows(self.name, self.options, table, plan.load.rows_loaded)
         return rules.numbered(plan.load, history, table, plan.seen, replaces=self.replaces_table)
+
+    def note(self, entry: Load) -> None:
+        """Adds a `NOTE` to the ledger, numbered under the lock. The table need not exist."""
+        raise NotImplementedError
+
+    def count_rows(self) -> int:
+        raise NotImplementedError
+
+    def without_values(self, names: Sequence[str]) -> set[str]:
+        """Those of these top-level columns that hold only NULL, and so may take any type."""
+        return set()
 
     def sweep(self, run: str) -> None:  # noqa: B027
         """Removes this run's scratch objects, and those that long-dead runs left."""

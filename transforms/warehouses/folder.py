@@ -76,7 +76,7 @@ class Folder(Warehouse):
                 raise
             self._place(files, names, plan)
             schema = [column.as_json() for column in plan.table_columns]
-            rows = list(ledger_rows(load_cells("", load), load.files))
+            rows = list(ledger_rows(load_cells("", load), load.files, load.facts))
             manifest = {"files": names, "schema": schema, "ledger": rows}
             uri = f"{self.destination}_manifests/{load.sequence:06}.json"
             with suppress(stores.Changed), self._store.create_if(uri, None) as stream:

@@ -1,6 +1,7 @@
 """The ledger: which files went into which table. Every warehouse stores these same rows."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence, Set
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import islice
@@ -22,6 +23,9 @@ _LONGEST_PARAMETER = 1_000_000
 """In characters. BigQuery limits a request to 10 MB."""
 WITH_SOURCE = "+source"
 """Ends `Load.reading` if the rows have source columns."""
+LOADED, SET_ASIDE, COPY, EMPTY = "loaded", "set_aside", "copy", "empty"
+NOTE = "note"
+"""The action of an entry that changed no row: it has only facts, or files that did not load."""
 LEDGER_COLUMNS = (
     Column("format_version", "INT64"),
     Column("table_name", "STRING"),
@@ -38,10 +42,46 @@ LEDGER_COLUMNS = (
     Column("file_size", "INT64"),
     Column("file_version", "STRING"),
     Column("file_checksum", "STRING"),
+    # A ledger of version 1 lacks the rest. They read as NULL, and the next load adds them.
+    Column("rows_inserted", "INT64"),
+    Column("rows_updated", "INT64"),
+    Column("rows_deleted", "INT64"),
+    Column("file_status", "STRING"),
+    Column("file_rows_loaded", "INT64"),
+    Column("file_rows_rejected", "INT64"),
+    Column("file_reason", "STRING"),
+    Column("fact_name", "STRING"),
+    Column("fact_value", "STRING"),
 )
-LOAD_COLUMNS, _FILE_COLUMNS = LEDGER_COLUMNS[:-4], LEDGER_COLUMNS[-4:]
-_LOAD_FIELDS = [column.name for column in LOAD_COLUMNS[2:]]
-_FILE_FIELDS = [column.name for column in _FILE_COLUMNS]
+LOAD_COLUMNS = tuple(column for column in LEDGER_COLUMNS if not column.name.startswith("file_"))
+_LOAD_FIELDS = [c.name for c in LOAD_COLUMNS[2:] if not c.name.startswith("fact_")]
+LONGEST_TEXT = 1000
+"""Of a reason or a fact's name or value, in characters."""
+
+
+class FileRecord(NamedTuple):
+    """What became of a file."""
+
+    uri: str
+    size: int
+    version: str
+    checksum: str | None = None
+    status: str = LOADED
+    rows_loaded: int | None = None
+    rows_rejected: int | None = None
+    """None where nobody counted: in version 1, and with pushdown."""
+    reason: str | None = None
+
+    @classmethod
+    def of(cls, file: StoredFile, *outcome: Any) -> "FileRecord":
+        return cls(file.uri, file.size, file.version, file.checksum, *outcome)
+
+    @property
+    def stored(self) -> StoredFile:
+        return StoredFile(*self[:4])
+
+
+_FILE_FIELDS = [f"file_{name}" for name in FileRecord._fields]
 
 
 @dataclass(frozen=True)
@@ -50,10 +90,10 @@ class Load:
 
     load_id: str
     action: str
-    """The load's `--if-exists`."""
+    """The load's `--if-exists`, or `NOTE`."""
     rows_loaded: int = 0
     rows_rejected: int = 0
-    files: tuple[StoredFile, ...] = ()
+    files: tuple[FileRecord, ...] = ()
     reading: str | None = None
     """A digest of the reading options, to point out skips after they have changed."""
     fresh: bool = False
@@ -62,6 +102,12 @@ class Load:
     """Its place among the table's loads, from 1. Given when it lands, and never reset."""
     loaded_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     job_id: str | None = None
+    rows_inserted: int | None = None
+    rows_updated: int | None = None
+    rows_deleted: int | None = None
+    """These three are of a merge, and count keys."""
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """What later loads must know. Of two facts with one name, the later holds."""
 
 
 class FileFilter(NamedTuple):
@@ -88,12 +134,16 @@ class FileFilter(NamedTuple):
 ALL_FILES, NO_FILES = FileFilter(), FileFilter(after=10**18)
 
 
-def history_query(ledger: str, table: str, files: FileFilter, mark: str) -> tuple[str, Row]:
-    """Gives each load's row with no file, and the rows of at least the wanted files.
+def history_query(
+    ledger: str, present: Collection[str], table: str, files: FileFilter, mark: str
+) -> tuple[str, Row]:
+    """Gives each load's rows with no file, and the rows of at least the wanted files.
 
-    For DuckDB and BigQuery, which put a `mark` before the name of a parameter.
+    For DuckDB and BigQuery, which put a `mark` before the name of a parameter. `present` names
+    the columns that the ledger has.
     """
-    nulls = ", ".join(f"CAST(NULL AS {column.type}) AS {column.name}" for column in _FILE_COLUMNS)
+    of_files = (c for c in LEDGER_COLUMNS if c not in LOAD_COLUMNS and c.name in present)
+    nulls = ", ".join(f"CAST(NULL AS {column.type}) AS {column.name}" for column in of_files)
     rows = f"FROM {ledger} WHERE table_name = {mark}name"
     query = (
         f"SELECT DISTINCT * REPLACE ({nulls}) {rows} "
@@ -113,46 +163,54 @@ def load_cells(table: str, load: Load) -> Row:
     return {"format_version": FORMAT_VERSION, "table_name": table} | cells
 
 
-def ledger_rows(shared: Row, files: Collection[StoredFile]) -> Iterator[Row]:
-    """A row for each file of a load, or one with no file if it had none."""
-    cells: Iterable[Iterable[Any]] = files or [[None] * len(_FILE_FIELDS)]
-    return (shared | dict(zip(_FILE_FIELDS, file, strict=True)) for file in cells)
+def ledger_rows(
+    shared: Row, files: Collection[FileRecord], facts: Mapping[str, str]
+) -> Iterator[Row]:
+    """A row for each file and each fact of a load, or one with neither."""
+    yield from (shared | dict(zip(_FILE_FIELDS, file, strict=True)) for file in files)
+    yield from (shared | {"fact_name": name, "fact_value": text} for name, text in facts.items())
+    yield from [] if files or facts else [shared]
 
 
 def ledger_batches(
-    shared: Row, files: Collection[StoredFile], columns: Schema
+    shared: Row, files: Collection[FileRecord], facts: Mapping[str, str], columns: Schema
 ) -> Iterator[pa.RecordBatch]:
-    rows = ledger_rows(shared, files)
+    rows = ledger_rows(shared, files, facts)
     while some := list(islice(rows, BATCH_ROWS)):
         yield pa.RecordBatch.from_pylist(some, arrow_schema(columns))
 
 
-def file_of(row: Row, wanted: FileFilter) -> StoredFile | None:
+def file_of(row: Row, wanted: FileFilter) -> FileRecord | None:
     """Refuses a format from the future."""
     if row["format_version"] > FORMAT_VERSION:
         raise LoadError(
             f"{LEDGER_TABLE} has format version {row['format_version']}, and this beamload "
             f"reads up to {FORMAT_VERSION}. Upgrade beamload."
         )
-    if row["sequence"] <= wanted.after or row["file_uri"] is None:
+    if row["sequence"] <= wanted.after or row.get("file_uri") is None:
         return None
     if wanted.uris and row["file_uri"] not in wanted.uris and row["file_size"] not in wanted.sizes:
         return None
-    return StoredFile(*(row[name] for name in _FILE_FIELDS))
+    file = FileRecord._make(map(row.get, _FILE_FIELDS))
+    return file if file.status else file._replace(status=LOADED)
 
 
 def loads_from(rows: Iterable[Row], wanted: FileFilter) -> list[Load]:
     """One table's loads, oldest first. A row that stands twice counts once."""
     loads: dict[int, Load] = {}
-    files: dict[int, dict[str, StoredFile]] = {}
+    files = defaultdict[int, dict[str, FileRecord]](dict)
+    facts = defaultdict[int, dict[str, str]](dict)
     for row in rows:
         file, sequence = file_of(row, wanted), row["sequence"]
         if sequence not in loads:
-            loads[sequence] = Load(**{name: row[name] for name in _LOAD_FIELDS})
-            files[sequence] = {}
+            loads[sequence] = Load(**{name: row[name] for name in _LOAD_FIELDS if name in row})
         if file:
             files[sequence][file.uri] = file
-    return [replace(loads[n], files=tuple(files[n].values())) for n in sorted(loads)]
+        if row.get("fact_name"):
+            facts[sequence][row["fact_name"]] = row["fact_value"] or ""
+    return [
+        replace(loads[n], files=tuple(files[n].values()), facts=facts[n]) for n in sorted(loads)
+    ]
 
 
 def find_load(history: Sequence[Load], load_id: str) -> Load | None:

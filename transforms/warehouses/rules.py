@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Protocol
 
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Schema
-from beamload.transforms.warehouses.ledger import Load
+from beamload.transforms.warehouses.ledger import LOADED, NOTE, Load
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def check_rows(name: str, terms: Terms, table: Table | None, rows: int) -> None:
 def counted(history: Sequence[Load], table: Table | None) -> Sequence[Load]:
     """The loads that went into the table as it is now: none from before a drop or a replace."""
     if table is None:
-        return ()
+        return list(takewhile(lambda load: load.action == NOTE, reversed(history)))[::-1]
     start = max((place for place, load in enumerate(history) if load.fresh), default=0)
     return [
         load for load in history[start:] if not table.created or load.loaded_at >= table.created
@@ -69,18 +70,24 @@ def numbered(
     it did not choose by the ledger. `history` must have the files of `FileFilter.unseen`.
     """
     for other in (other for other in history if seen is not None and other.sequence > seen):
-        theirs = {file.uri for file in other.files}
+        theirs = {file.uri for file in other.files if file.status == LOADED}
         if shared := min((file.uri for file in load.files if file.uri in theirs), default=None):
             raise LoadError(
                 f"Another run (load {other.load_id}) loaded {shared} while this one was "
                 "reading it, so this one changed nothing. Run it again to load what is left."
             )
+    first = all(earlier.action == NOTE for earlier in counted(history, table))
     return replace(
         load,
-        fresh=replaces or not counted(history, table),
+        fresh=load.action != NOTE and (replaces or first),
         sequence=history[-1].sequence + 1 if history else 1,
         loaded_at=datetime.now(UTC),
     )
+
+
+def era(load: Load, history: Sequence[Load], table: Table | None) -> int:
+    """For a numbered load: the first number whose deletions still count."""
+    return load.sequence if load.fresh else counted(history, table)[0].sequence
 
 
 def among(table: Schema, incoming: Schema) -> Schema:

@@ -33,5 +33,5 @@ class Site:
 
     def leftovers(self):
         """Staged files, and tables that no test asks for."""
-        wanted = {"t", "t_rejects", "u", LEDGER_TABLE}
+        wanted = {"t", "t_rejects", "u", LEDGER_TABLE, "_beamload_deleted_t"}
         return [*self.staging.glob("*"), *self.harness.tables() - wanted]

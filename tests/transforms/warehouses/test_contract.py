@@ -10,7 +10,16 @@ import pytest
 
 from beamload.transforms import LoadError
 from beamload.transforms.schema.files import parse_schema
-from beamload.transforms.warehouses.ledger import ALL_FILES, NO_FILES, FileFilter
+from beamload.transforms.warehouses.ledger import (
+    ALL_FILES,
+    LONGEST_TEXT,
+    NO_FILES,
+    NOTE,
+    SET_ASIDE,
+    FileFilter,
+    FileRecord,
+    Load,
+)
 from tests.support import beamload
 
 ONE, TWO = "id,name\n1,Ann\n2,Bob\n", "id,name\n2,Bea\n3,Cy\n"
@@ -195,6 +204,21 @@ class TestLedger:
         monkeypatch.setattr(kind, "history", lambda *given: calls.append(1) or history(*given))
         assert (site.load(site.put("b.csv", TWO)).rows_loaded, len(calls)) == (2, 1)
 
+    def test_notes_and_facts_come_back(self, site):
+        warehouse = site.warehouse()
+        aside = FileRecord("/b.csv", 3, "1", None, SET_ASIDE, 0, 0, "é" * LONGEST_TEXT)
+        warehouse.note(Load("first", NOTE, files=(aside,), facts={"a": "1", "b": ""}))
+        site.load(site.put("a.csv", ONE))
+        warehouse.note(Load("second", NOTE, facts={"a": "2"}))
+        first, loaded, second = warehouse.history(ALL_FILES)
+        assert (first.files, first.facts, second.facts) == (
+            (aside,),
+            {"a": "1", "b": ""},
+            {"a": "2"},
+        )
+        assert [(x.sequence, x.fresh) for x in (first, loaded, second)] == [(1, 0), (2, 1), (3, 0)]
+        assert (warehouse.history()[0].facts, warehouse.count_rows()) == (first.facts, 2)
+
     def test_tables_have_their_own_histories(self, site):
         site.put("a.csv", ONE)
         assert [site.load(table=table).rows_loaded for table in "tu"] == [2, 2]
@@ -251,45 +275,26 @@ class TestReplace:
         assert (site.rows(), site.columns()["id"].type) == ([], "INT64")
 
 
-class TestMerge:
-    def test_it_updates_and_inserts(self, site):
-        site.load(site.put("a.csv", ONE), if_exists="merge", key="id")
-        for _ in range(2):
-            site.load(site.put("b.csv", TWO), if_exists="merge", key="id")
-            assert (site.rows(), site.leftovers()) == ([ANN, BEA, CY], [])
-
-    def test_it_keeps_the_columns_that_the_input_lacks(self, site):
-        site.load(site.put("a.csv", "a,b,name,city\n1,1,Ann,Oslo\n1,2,Bob,Rome\n"))
-        site.load(site.put("b.csv", "B,a,name,age\n2,1,Bea,7\n"), if_exists="merge", key="a,b")
-        assert site.rows() == [(1, 1, "Ann", "Oslo", None), (1, 2, "Bea", "Rome", 7)]
-
-    def test_a_null_key_is_a_reject(self, site):
-        site.put("a.csv", ONE + ",Nobody\n")
-        with pytest.raises(LoadError, match=r"4, column id: the value is missing"):
-            site.load(if_exists="merge", key="id")
-        assert site.load(if_exists="merge", key="id", max_bad_records=1).rows_rejected == 1
-        assert site.rows() == [ANN, BOB]
-
-    def test_repeated_keys_fail_unless_one_wins(self, site):
-        site.load(site.put("a.csv", "id,name,at\n1,Ann,0\n"))
-        twice = site.put("b.csv", "id,name,at\n2,Bea,9\n2,Bob,1\n")
-        with pytest.raises(LoadError, match=r"several rows for one key: id='2'.*--order-by"):
-            site.load(twice, if_exists="merge", key="id")
-        assert (site.rows(), site.leftovers()) == ([(*ANN, 0)], [])
-        site.load(twice, if_exists="merge", key="id", order_by="at")
-        assert site.rows() == [(*ANN, 0), (*BEA, 9)]
-
-    def test_a_tie_between_different_rows_fails(self, site):
-        site.put("a.csv", "id,name,at\n2,Bea,9\n2,Bob,9\n")
-        with pytest.raises(LoadError, match="tells them apart"):
-            site.load(if_exists="merge", key="id", order_by="at")
-
-
 class TestEvolution:
     def test_the_tables_types_govern_parsing(self, site):
         site.load(site.put("a.csv", "zip,price\n01234,1.5\n"))
         site.load(site.put("b.csv", "PRICE,Zip\n2,99999\n"))
         assert site.rows() == [("01234", Decimal("1.5")), ("99999", Decimal(2))]
+
+    def test_a_column_that_had_no_value_takes_its_first_type(self, site):
+        site.load(site.put("a.csv", "n,id,day,mine\n,1,,\n"))
+        site.warehouse().run_sql("UPDATE t SET mine = 'by hand' WHERE id = 1")
+        site.load(site.put("b.csv", "n,id,day,mine\n7,2,,8\n"))
+        site.load(site.put("c.csv", "n,id,day\n,3,2024-01-31\n"))
+        types = {name: column.type for name, column in site.columns().items()}
+        assert types == {"n": "INT64", "id": "INT64", "day": "DATE", "mine": "STRING"}
+        assert sorted(row["n"] or 0 for row in site.harness.rows("t")) == [0, 0, 7]
+
+    def test_a_source_name_keeps_its_column(self, site):
+        site.load(site.put("a.csv", "Price ($),Price (€)\n1,2\n"))
+        site.load(site.put("b.csv", "Price (€),Price ($)\n4,3\n"))
+        site.load(site.put("c.csv", "Price (€)\n6\n"))
+        assert site.rows() == [(1, 2), (3, 4), (None, 6)]
 
     def test_update_adds_columns(self, site):
         site.load(site.put("a.csv", "id\n1\n"))

@@ -15,7 +15,7 @@ from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of, f
 from beamload.transforms.warehouses.bigquery.names import DatasetName, TableName, digest
 from beamload.transforms.warehouses.bigquery.service import Job, Resource, Service, Work
 from beamload.transforms.warehouses.bigquery.statements import Transfer
-from beamload.transforms.warehouses.keys import duplicate_keys_error
+from beamload.transforms.warehouses.merging import duplicate_keys_error
 from beamload.transforms.warehouses.rules import Table
 
 Writing = BigQueryOptions | QueryOptions

@@ -1,5 +1,6 @@
 """Reading and changing the shape of a DuckDB table."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,8 +10,7 @@ from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.duckdb.connection import Connection
-from beamload.transforms.warehouses.duckdb.types import column_for, sql_type
-from beamload.transforms.warehouses.keys import quoted
+from beamload.transforms.warehouses.duckdb.types import column_for, quoted, sql_type
 from beamload.transforms.warehouses.rules import Table
 
 _WHERE = (
@@ -73,7 +73,8 @@ class DuckTable:
                 self._comment(f"COLUMN {self.sql}.{name}", column.description)
                 continue
             if sql_type(now) != sql_type(column):
-                if before is None or sql_type(now) != sql_type(before):
+                filled = before and before.untyped and not self.without_values([now.name])
+                if before is None or sql_type(now) != sql_type(before) or filled:
                     raise LoadError(
                         f"The column {column.name} of {self.name} was changed while this load "
                         "was reading, so nothing was loaded. Run it again."
@@ -81,6 +82,12 @@ class DuckTable:
                 self._alter(f"ALTER {name} TYPE {sql_type(column)}")
             if _is_relaxed(before, column):
                 self._alter(f"ALTER {name} DROP NOT NULL")
+
+    def without_values(self, names: Sequence[str]) -> set[str]:
+        counts = self.row(
+            f"SELECT {', '.join(f'count({quoted(n)})' for n in names)} FROM {self.sql}"
+        )
+        return {name for name, count in zip(names, counts, strict=True) if not count}
 
     def is_marked(self) -> bool:
         return any(_MARK in (comment or "") for comment in self._comments().values())

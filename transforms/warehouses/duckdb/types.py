@@ -8,7 +8,6 @@ import duckdb
 import pyarrow as pa
 
 from beamload.transforms.schema.columns import DECIMALS, Column
-from beamload.transforms.warehouses.keys import quoted
 
 _SQL_TYPES = {
     "STRING": "VARCHAR",
@@ -31,6 +30,10 @@ _OURS = {sql: ours for ours, sql in _SQL_TYPES.items()} | {
 }
 _WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
 MOST_DIGITS = 38
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def sql_type(column: Column, *, native: bool = True) -> str:

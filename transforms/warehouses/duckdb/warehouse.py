@@ -1,8 +1,6 @@
 """Loads into DuckDB. Columns, rows and ledger change in one transaction."""
 
-import glob
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,8 +11,8 @@ import pyarrow as pa
 from beamload.transforms import stores
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.records.errors import LoadError, UsageError
-from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import DECIMALS, Column
+from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import (
     Landed,
     Plan,
@@ -23,14 +21,15 @@ from beamload.transforms.warehouses.base import (
 )
 from beamload.transforms.warehouses.duckdb import types
 from beamload.transforms.warehouses.duckdb.connection import Connection, connected
+from beamload.transforms.warehouses.duckdb.merging import STAGED, merge_into, staged_view
 from beamload.transforms.warehouses.duckdb.tables import DuckTable
-from beamload.transforms.warehouses.duckdb.types import sql_type
-from beamload.transforms.warehouses.keys import STAGED, quoted, winners
+from beamload.transforms.warehouses.duckdb.types import quoted, sql_type
 from beamload.transforms.warehouses.ledger import (
     BATCH_ROWS,
     LEDGER_COLUMNS,
     LEDGER_TABLE,
     NO_FILES,
+    NOTE,
     FileFilter,
     Load,
     find_load,
@@ -85,29 +84,45 @@ class DuckDB(Warehouse):
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[Any]) -> Landed:
         # DuckDB runs in this process, and cannot use the memory that Arrow keeps from reading.
         pa.default_memory_pool().release_unused()
-        with ExitStack() as stack:
-            database = stack.enter_context(connected(self.destination))
+        with connected(self.destination) as database:
             table, ledger = self._tables(database)
             history = self._history(ledger, FileFilter.unseen(plan.seen))
             if landed := find_load(history, plan.load.load_id):
                 return Landed(landed)
-            copies = [stack.enter_context(stores.local_copy(f.uri, self.options)) for f in files]
             current = self._describe(table, ledger)
             load = self.admit(plan, history, current)
             # Closing the connection rolls back whatever is not committed.
             database.execute("BEGIN")
             notes = self._shape(table, current, plan)
-            if copies:
-                self._write(table, plan, {"files": [glob.escape(str(path)) for path in copies]})
+            if files:
+                # By way of our type, so that JSON text is parsed on its way into a MAP or a list.
+                values = (
+                    f"{quoted(c.name)}::{sql_type(c, native=False)} AS {quoted(c.name)}"
+                    for c in plan.columns
+                )
+                with staged_view(database, files, self.options, ", ".join(values)):
+                    load = self._write(table, plan, load, rules.era(load, history, current))
             table.mark()
-            if ledger.describe() is None:
-                ledger.create(LEDGER_COLUMNS)
-            shared = load_cells(self._table.lower(), load)
-            for batch in ledger_batches(shared, load.files, LEDGER_COLUMNS):
-                database.register("_load", pa.table(batch))
-                database.execute(f"INSERT INTO {ledger.sql} BY NAME FROM _load")
+            self._enter(ledger, load)
             database.execute("COMMIT")
         return Landed(load, notes)
+
+    def note(self, entry: Load) -> None:
+        with connected(self.destination) as database:
+            _, ledger = self._tables(database)
+            history = self._history(ledger, NO_FILES)
+            database.execute("BEGIN")
+            self._enter(ledger, rules.numbered(entry, history, None, None, replaces=False))
+            database.execute("COMMIT")
+
+    def count_rows(self) -> int:
+        with connected(self.destination) as database:
+            table, _ = self._tables(database)
+            return int(table.row(f"SELECT count(*) FROM {table.sql}")[0])
+
+    def without_values(self, names: Sequence[str]) -> set[str]:
+        with connected(self.destination) as database:
+            return self._tables(database)[0].without_values(names)
 
     def run_sql(self, sql: str) -> None:
         with connected(self.destination) as database:
@@ -121,15 +136,16 @@ class DuckDB(Warehouse):
         """One that lacks our loads' mark was made anew, unless it was copied with its rows."""
         found = table.describe()
         if found and found.empty and not table.is_marked() and ledger.describe():
-            marking = f"FROM {ledger.sql} WHERE table_name = ? AND format_version > 1 LIMIT 1"
-            if ledger.row(f"SELECT 1 {marking}", self._table.lower()):
+            marking = "table_name = ? AND format_version > 1 AND action <> ?"
+            if ledger.row(f"FROM {ledger.sql} WHERE {marking} LIMIT 1", self._table.lower(), NOTE):
                 return replace(found, created=datetime.max.replace(tzinfo=UTC))
         return found
 
     def _history(self, ledger: DuckTable, files: FileFilter) -> list[Load]:
-        if ledger.describe() is None:
+        if (found := ledger.describe()) is None:
             return []
-        query, parameters = history_query(ledger.sql, self._table.lower(), files, "$")
+        present = [column.name for column in found.columns]
+        query, parameters = history_query(ledger.sql, present, self._table.lower(), files, "$")
         batches = ledger.database.sql(query, params=parameters).to_arrow_reader(BATCH_ROWS)
         return loads_from((row for batch in batches for row in batch.to_pylist()), files)
 
@@ -154,40 +170,29 @@ class DuckDB(Warehouse):
             table.row(f"DELETE FROM {table.sql} WHERE {doomed}", list(plan.removal.values))
         return ()
 
-    def _write(self, table: DuckTable, plan: Plan, staged: dict[str, Any]) -> None:
-        database = table.database
-        # By way of our type, so that JSON text is parsed on its way into a MAP or a list.
-        values = (
-            f"{quoted(c.name)}::{sql_type(c, native=False)} AS {quoted(c.name)}"
-            for c in plan.columns
-        )
-        rows = f"SELECT {', '.join(values)} FROM {STAGED}"
-        if self.options.if_exists == "merge":
-            count = database.execute(f"SELECT count(*) FROM {STAGED}", staged).fetchall()[0][0]
-            database.execute(self._merge(database, table, plan, rows, staged), staged)
+    def _write(self, table: DuckTable, plan: Plan, load: Load, era: int) -> Load:
+        if plan.merge:
+            (count,) = table.row(f"SELECT count(*) FROM {STAGED}")
+            counts: Any = merge_into(table, plan.merge, self.options, load.sequence, era)
+            load = replace(load, **counts)
         else:
-            insert = f"INSERT INTO {table.sql} BY NAME {rows}"
-            count = database.execute(insert, staged).fetchall()[0][0]
+            (count,) = table.row(f"INSERT INTO {table.sql} BY NAME FROM {STAGED}")
         if count != plan.load.rows_loaded:
             raise LoadError(
                 f"{plan.load.rows_loaded:,} rows were staged, but DuckDB found {count:,}, so "
                 f"nothing was loaded. Check that nothing else writes to {plan.staging}."
             )
+        return load
 
-    def _merge(
-        self, database: Connection, table: DuckTable, plan: Plan, rows: str, staged: dict[str, Any]
-    ) -> str:
-        """The statement, once each key is known to have one winner."""
-        rows = winners(database, rows, staged, plan.columns, self.options)
-        key = [quoted(c.name) for name in self.options.key if (c := find(plan.columns, name))]
-        names = [quoted(column.name) for column in plan.columns]
-        changes = ", ".join(f"{name} = new.{name}" for name in names if name not in key)
-        return (
-            f"MERGE INTO {table.sql} AS old USING ({rows}) AS new "
-            f"ON {' AND '.join(f'old.{name} = new.{name}' for name in key)} "
-            + f"WHEN MATCHED THEN UPDATE SET {changes} " * bool(changes)
-            + "WHEN NOT MATCHED THEN INSERT BY NAME"
-        )
+    def _enter(self, ledger: DuckTable, load: Load) -> None:
+        if found := ledger.describe():
+            ledger.alter(found.columns, found.columns, LEDGER_COLUMNS)
+        else:
+            ledger.create(LEDGER_COLUMNS)
+        shared = load_cells(self._table.lower(), load)
+        for batch in ledger_batches(shared, load.files, load.facts, LEDGER_COLUMNS):
+            ledger.database.register("_load", pa.table(batch))
+            ledger.database.execute(f"INSERT INTO {ledger.sql} BY NAME FROM _load")
 
 
 def _shapes(columns: Sequence[Column]) -> list[tuple[str, str, bool]]:

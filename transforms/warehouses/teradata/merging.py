@@ -7,7 +7,7 @@ from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Schema
 from beamload.transforms.warehouses.base import Plan
-from beamload.transforms.warehouses.keys import duplicate_keys_error
+from beamload.transforms.warehouses.merging import duplicate_keys_error
 from beamload.transforms.warehouses.teradata.bulk import (
     DIGEST,
     IS_DATA,

@@ -1,0 +1,156 @@
+"""What every warehouse promises of a merge."""
+
+import random
+from itertools import count
+
+import pytest
+
+from beamload.transforms import LoadError
+from beamload.transforms.schema.files import parse_schema
+from tests.transforms.warehouses.test_contract import ANN, BEA, BOB, CY, ONE, TWO
+
+
+@pytest.fixture
+def merge(site):
+    """Merges each text as a new file, all in one load."""
+    numbers = count()
+
+    def merge(*texts, extension="csv", key="id", **options):
+        files = [site.put(f"{next(numbers):03}.{extension}", text) for text in texts]
+        report = site.load(files, if_exists="merge", key=key, **options)
+        return report.rows_inserted, report.rows_updated, report.rows_deleted, report.rows_stale
+
+    return merge
+
+
+class TestMerge:
+    def test_it_updates_and_inserts(self, site):
+        site.load(site.put("a.csv", ONE), if_exists="merge", key="id")
+        for _ in range(2):
+            site.load(site.put("b.csv", TWO), if_exists="merge", key="id")
+            assert (site.rows(), site.leftovers()) == ([ANN, BEA, CY], [])
+
+    def test_it_keeps_the_columns_that_the_input_lacks(self, site):
+        site.load(site.put("a.csv", "a,b,name,city\n1,1,Ann,Oslo\n1,2,Bob,Rome\n"))
+        site.load(site.put("b.csv", "B,a,name,age\n2,1,Bea,7\n"), if_exists="merge", key="a,b")
+        assert site.rows() == [(1, 1, "Ann", "Oslo", None), (1, 2, "Bea", "Rome", 7)]
+
+    def test_a_null_key_is_a_reject(self, site):
+        site.put("a.csv", ONE + ",Nobody\n")
+        with pytest.raises(LoadError, match=r"4, column id: the value is missing"):
+            site.load(if_exists="merge", key="id")
+        assert site.load(if_exists="merge", key="id", max_bad_records=1).rows_rejected == 1
+        assert site.rows() == [ANN, BOB]
+
+    def test_repeated_keys_fail_unless_one_wins(self, site):
+        site.load(site.put("a.csv", "id,name,at\n1,Ann,0\n"))
+        twice = site.put("b.csv", "id,name,at\n2,Bea,9\n2,Bob,1\n")
+        with pytest.raises(LoadError, match=r"several rows for one key: id='2'.*--order-by"):
+            site.load(twice, if_exists="merge", key="id")
+        assert (site.rows(), site.leftovers()) == ([(*ANN, 0)], [])
+        site.load(twice, if_exists="merge", key="id", order_by="at")
+        assert site.rows() == [(*ANN, 0), (*BEA, 9)]
+
+    def test_a_tie_between_different_rows_fails(self, site):
+        site.put("a.csv", "id,name,at\n2,Bea,9\n2,Bob,9\n")
+        with pytest.raises(LoadError, match="tells them apart"):
+            site.load(if_exists="merge", key="id", order_by="at")
+
+
+class TestOrder:
+    def test_a_row_never_replaces_a_newer_one(self, site, merge):
+        assert merge("id,seq,v\n1,2,new\n2,2,b\n", order_by="seq") == (2, 0, 0, 0)
+        late = "id,seq,v\n1,1,old\n2,2,tie\n2,,null\n3,,c\n"
+        assert merge(late, order_by="seq") == (1, 1, 0, 2)
+        assert site.rows() == [(1, 2, "new"), (2, 2, "tie"), (3, None, "c")]
+
+    def test_several_columns(self, site, merge):
+        merge("id,a,b\n1,5,5\n2,5,5\n3,5,\n4,5,5\n", order_by="a,b")
+        merge("id,a,b\n1,4,9\n2,5,6\n3,5,0\n4,5,\n", order_by="a,b")
+        assert site.rows() == [(1, 5, 5), (2, 5, 6), (3, 5, 0), (4, 5, 5)]
+
+    def test_digits_in_text_are_numbers(self, site, merge):
+        lines = '{"id": 1, "n": "9"}\n{"id": 1, "n": "10"}', '{"id": 1, "n": "008"}'
+        for text in lines:
+            merge(text, extension="jsonl", order_by="n")
+        assert site.rows() == [(1, "10")]
+
+    @pytest.mark.parametrize("value", ["2024-01-01T10:00:00+05:00", "-3", "9.5"])
+    def test_other_numbers_and_times_in_text_are_refused(self, site, merge, value):
+        site.harness.create("t", parse_schema("id:INT64,at:STRING"))
+        with pytest.raises(LoadError, match=r"as text.*--schema at:(TIMESTAMP|BIGNUMERIC)"):
+            merge(f"id,at\n1,{value}\n", order_by="at")
+
+
+class TestDeletes:
+    def test_without_an_order(self, site, merge):
+        merge("id,gone\n1,false\n2,false\n", delete_when="gone=true")
+        assert merge("id,gone\n1,true\n3,true\n4,\n", delete_when="gone=true") == (1, 0, 1, 1)
+        assert site.rows() == [(2, False), (4, None)]
+
+    def test_a_key_stays_deleted_until_a_newer_change(self, site, merge):
+        options = {"order_by": "seq", "delete_when": "op=D,X"}
+        merge("id,seq,op\n1,1,I\n2,1,I\n", **options)
+        assert merge("id,seq,op\n1,5,D\n2,1,X\n3,5,D\n", **options) == (0, 0, 2, 1)
+        assert merge("id,seq,op\n1,4,U\n2,2,I\n3,5,I\n", order_by="seq") == (1, 0, 0, 2)
+        assert site.rows() == [(2, 2, "I")]
+        site.load(site.put("all.csv", "id,seq,op\n9,1,I\n"), if_exists="replace")
+        assert merge("id,seq,op\n1,4,U\n", **options) == (1, 0, 0, 0)
+
+    def test_a_deletion_needs_only_its_key(self, site, merge):
+        site.harness.create("t", parse_schema("id:INT64:REQUIRED,op:STRING,v:INT64:REQUIRED"))
+        merge("id,op,v\n1,I,7\n2,I,8\n", delete_when="op=D")
+        merge("id,op,v\n1,D,\n2,U,\n", delete_when="op=D", max_bad_records=1)
+        assert (site.rows(), len(site.rows("t_rejects"))) == ([(2, "I", 8)], 1)
+
+    @pytest.mark.parametrize(("when", "cause"), [("nope=D", "no column"), ("id=D", "cannot match")])
+    def test_a_test_that_cannot_match_is_refused(self, merge, when, cause):
+        with pytest.raises(LoadError, match=cause):
+            merge(ONE, delete_when=when)
+
+
+class TestFilesWithSomeColumns:
+    def test_each_keeps_what_it_lacks(self, site, merge):
+        merge("id,a,b\n1,a1,b1\n2,a2,b2\n3,a3,b3\n")
+        merge("id,a\n1,A\n3,A\n4,A\n", "id,b\n2,\n3,B\n")
+        assert site.rows() == [(1, "A", "b1"), (2, "a2", None), (3, "A", "B"), (4, "A", None)]
+        with pytest.raises(LoadError, match="several rows for one key"):
+            merge("id,a\n1,x\n", "id,a,b\n1,y,y\n")
+
+    def test_each_column_takes_its_newest_value(self, site, merge):
+        options = {"order_by": "n", "delete_when": "op=D"}
+        merge("id,n,op,a,b\n1,4,I,a,b\n2,1,I,a,b\n3,1,I,a,b\n", **options)
+        merge(
+            "id,n,op,a\n1,5,U,A\n2,3,U,A\n3,3,I,A\n",
+            "id,n,op,b\n1,3,U,B\n2,2,U,B\n3,2,D,B\n",
+            **options,
+        )
+        assert site.rows() == [(1, 5, "U", "A", "b"), (2, 3, "U", "A", "B"), (3, 3, "I", "A", None)]
+
+
+def test_it_skips_the_files_that_it_has_merged(site):
+    def merge(**options):
+        report = site.load(if_exists="merge", key="id", **options)
+        return report.files_loaded, report.files_skipped
+
+    site.load(site.put("a.csv", ONE))
+    assert [merge(), merge(), merge(force=True)] == [(1, 0), (0, 1), (1, 0)]
+    site.put("a.csv", TWO)
+    assert (merge(), site.rows()) == ((1, 0), [ANN, BEA, CY])
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.slow) for n in (2, 3, 4))])
+def test_changes_in_any_order_and_grouping_give_the_same_table(site, merge, seed):
+    dice = random.Random(seed)
+    versions = dice.sample([(id_, a, b) for id_ in range(12) for a in (1, 2) for b in (9, 10)], 36)
+    changes = [(*version, dice.choice("UUD"), dice.randrange(99)) for version in versions]
+    newest = {change[0]: change for change in sorted(changes)}
+    deliveries = changes + dice.choices(changes, k=20)
+    dice.shuffle(deliveries)
+    while deliveries:
+        files = [[deliveries.pop() for _ in deliveries[: dice.randint(1, 12)]] for _ in range(2)]
+        lines = [[("id", "a", "b", "op", "v"), *file] for file in files]
+        texts = ["".join(",".join(map(str, line)) + "\n" for line in file) for file in lines]
+        counts = merge(*texts, texts[0], order_by="a,b", delete_when="op=D")
+        assert sum(counts) == 2 * len(files[0]) + len(files[1]) and min(counts) >= 0
+    assert sorted(site.rows()) == [change for change in newest.values() if change[3] != "D"]

@@ -1,0 +1,265 @@
+"""A merge, in the SQL that DuckDB, BigQuery and Teradata have in common.
+
+A warehouse puts the staged rows into a table, and refuses them if `conflicts` finds any key. Then,
+in one transaction, it keeps the result of `changes`, applies it, and runs `remember`.
+"""
+
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from beamload.transforms.options.writing import WriteOptions
+from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.schema.names import name_key
+
+GONE = Column("_beamload_gone", "INT64")
+"""Staged with --delete-when: 1 if the row deletes its key, else 0."""
+LAYOUT = Column("_beamload_layout", "INT64")
+"""Staged if the files differ in their columns: `layout_of` those that the row's file has."""
+TOMBSTONES = "_beamload_deleted_"
+"""With the table's name after it, the table of its deleted keys."""
+_FORMAT, _SEQUENCE = Column("_beamload_format", "INT64"), Column("_beamload_sequence", "INT64")
+_TOMBSTONE_VERSION = 1
+MOST_DIGITS = 64
+"""Of text that is put in order as a whole number."""
+NEW, OLD = "_beamload_new", "_beamload_old"
+_RANK, _BURIED, _RESET = "_beamload_rank", "_beamload_buried", "_beamload_reset"
+
+Quote = Callable[[str], str]
+
+
+class Group(NamedTuple):
+    """Columns that only the files of these layouts have."""
+
+    names: tuple[str, ...]
+    layouts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Merge:
+    key: Schema
+    order: Schema
+    values: Schema
+    """The input's columns other than the key."""
+    deletes: bool = False
+    groups: tuple[Group, ...] = ()
+    rivals: tuple[tuple[int, ...], ...] = ((),)
+    """Each set of layouts whose rows give values to the same columns; an empty one is all."""
+
+    @classmethod
+    def of(
+        cls,
+        columns: Schema,
+        key: Sequence[str],
+        order_by: Sequence[str],
+        delete_column: str | None = None,
+        schemas: Sequence[Schema] = (),
+    ) -> "Merge":
+        """`columns` are the input's, and `schemas` those of its files."""
+
+        def named(names: Iterable[str], option: str) -> Schema:
+            for name in names:
+                if not find(columns, name):
+                    known = ", ".join(column.name for column in columns[:20])
+                    raise LoadError(
+                        f"The input has no column {excerpt(name)} to merge by; it has {known}. "
+                        f"Mend {option}."
+                    )
+            return tuple(dict.fromkeys(filter(None, (find(columns, name) for name in names))))
+
+        keys, order = named(key, "--key"), named(order_by, "--order-by")
+        steering = (*order, *named([delete_column] if delete_column else [], "--delete-when"))
+        values = tuple(column for column in columns if column not in keys)
+        layouts = {layout_of(schema): {name_key(c.name) for c in schema} for schema in schemas}
+        having = {
+            column: tuple(n for n, names in layouts.items() if name_key(column.name) in names)
+            for column in values
+        }
+        groups = tuple(
+            Group(tuple(column.name for column in values if having[column] == some), some)
+            for some in dict.fromkeys(having.values())
+            if len(some) < len(layouts)
+        )
+        rivals = tuple(dict.fromkeys(having[c] for c in values if c not in steering))
+        return cls(keys, order, values, bool(delete_column), groups, (groups and rivals) or ((),))
+
+    @property
+    def extra_columns(self) -> Schema:
+        """Those that staged files have beyond the table's."""
+        return (GONE,) * self.deletes + (LAYOUT,) * bool(self.groups)
+
+    def conflicts(self, staged: str, content: str, quote: Quote) -> list[str]:
+        """Queries for the keys that have no single winner, in the columns key_0, key_1, ….
+
+        `content` is an expression over the alias `NEW` that is equal for equal rows only.
+        """
+        names = ", ".join(f"key_{n}" for n in range(len(self.key)))
+        picked = ", ".join(f"{k} AS key_{n}" for n, k in enumerate(_of(NEW, self.key, quote)))
+        queries = []
+        for layouts in self.rivals:
+            among = f" WHERE {self._gone(quote)} = 1 OR {_among(layouts, quote)}" * bool(layouts)
+            rows, test = f"SELECT {picked} FROM {staged} AS {NEW}{among}", "HAVING COUNT(*) > 1"
+            where = f" WHERE {_RANK} = 1 AND gone = 0" * bool(self.order)
+            if self.order:
+                rows = (
+                    f"SELECT {picked}, {content} AS content, {self._gone(quote)} AS gone, RANK() "
+                    f"OVER ({self._window(quote)}) AS {_RANK} FROM {staged} AS {NEW}{among}"
+                )
+                test = "HAVING MIN(content) <> MAX(content)"
+            queries.append(f"SELECT {names} FROM ({rows}) AS r{where} GROUP BY {names} {test}")
+        return queries
+
+    def changes(
+        self,
+        staged: str,
+        table: str | None,
+        tombstones: str | None,
+        era: int,
+        quote: Quote,
+        *,
+        unique: bool = False,
+    ) -> str:
+        """A query for the one change to each key, unless the table has seen a newer one.
+
+        Its columns are the key, the values, `GONE`, and what `assignments` needs. `tombstones` is
+        None if there is no such table. `unique` says that no key is known to repeat.
+        """
+        rows, first_key = f"{staged} AS {NEW}", quote(self.key[0].name)
+        conditions = []
+        for other, alias in [(table, OLD), (tombstones, "_beamload_dead")] if self.order else ():
+            if other:
+                # On a tie the row that comes later wins, but a deletion stands.
+                test = self._is_older(alias, quote, or_equal=alias != OLD)
+                test += f" AND {alias}.{quote(_SEQUENCE.name)} >= {era}" * (alias != OLD)
+                rows += f" LEFT JOIN {other} AS {alias} ON {self.same_key(alias, quote)} AND {test}"
+                conditions.append(f"{alias}.{first_key} IS NULL")
+        rows += f" WHERE {' AND '.join(conditions) or '1 = 1'}"
+        gone = f"{self._gone(quote)} AS {quote(GONE.name)}"
+        listed = [*_of(NEW, (*self.key, *self.values), quote), gone]
+        if self.groups:
+            return self._combined(f"{', '.join(listed)}, {NEW}.{quote(LAYOUT.name)}", rows, quote)
+        if self.order and not unique:
+            rows += f" QUALIFY ROW_NUMBER() OVER ({self._window(quote)}) = 1"
+        return f"SELECT {', '.join(listed)} FROM {rows}"
+
+    def assignments(self, quote: Quote) -> dict[str, str]:
+        """For the UPDATE of the row `OLD` by the change `NEW`: each quoted column's new value."""
+        values = {quote(c.name): f"{NEW}.{quote(c.name)}" for c in self.values}
+        for number, group in enumerate(self.groups):
+            for name in map(quote, group.names):
+                has = f"{NEW}.{_has(number)} = 1"
+                values[name] = f"CASE WHEN {has} THEN {NEW}.{name} ELSE {OLD}.{name} END"
+        return values
+
+    def same_key(self, alias: str, quote: Quote) -> str:
+        pairs = zip(_of(alias, self.key, quote), _of(NEW, self.key, quote), strict=True)
+        return " AND ".join(f"{theirs} = {ours}" for theirs, ours in pairs)
+
+    @property
+    def leaves_tombstones(self) -> bool:
+        return self.deletes and bool(self.order)
+
+    def tombstone_columns(self, present: Schema) -> Schema:
+        """What the table of deleted keys must have, given what it has."""
+        needed = [
+            replace(column, mode="NULLABLE", description=None, has_default=False)
+            for column in dict.fromkeys((*self.key, *self.order, _FORMAT, _SEQUENCE))
+        ]
+        kept = (find(needed, column.name) or column for column in present)
+        return (*kept, *(column for column in needed if not find(present, column.name)))
+
+    def remember(self, changes: str, tombstones: str, sequence: int, quote: Quote) -> str:
+        columns = tuple(dict.fromkeys((*self.key, *self.order)))
+        names = ", ".join(quote(column.name) for column in (*columns, _FORMAT, _SEQUENCE))
+        return (
+            f"INSERT INTO {tombstones} ({names}) SELECT {', '.join(_of(NEW, columns, quote))}, "
+            f"{_TOMBSTONE_VERSION}, {sequence} FROM {changes} AS {NEW} "
+            f"WHERE {NEW}.{quote(GONE.name)} = 1"
+        )
+
+    def _combined(self, listed: str, rows: str, quote: Quote) -> str:
+        """Each column takes the newest value that it was given since the key's last deletion."""
+        by_key = f"PARTITION BY {', '.join(_of(NEW, self.key, quote))}"
+        window, gone = self._window(quote, f"{NEW}.{quote(LAYOUT.name)}"), self._gone(quote)
+        ranked = (
+            f"SELECT {listed}, ROW_NUMBER() OVER ({window}) AS {_RANK}, MAX({gone}) OVER ({window} "
+            f"ROWS UNBOUNDED PRECEDING) AS {_BURIED}, MAX({gone}) OVER ({by_key}) AS {_RESET} "
+            f"FROM {rows}"
+        )
+        picked = {c.name: f"{NEW}.{quote(c.name)}" for c in (*self.key, *self.values, GONE)}
+        flags = []
+        for number, (names, layouts) in enumerate(self.groups):
+            usable = f"{_among(layouts, quote)} AND ({NEW}.{_BURIED} = 0 OR {NEW}.{_RANK} = 1)"
+            newest = f"{by_key} ORDER BY CASE WHEN {usable} THEN 0 ELSE 1 END, {NEW}.{_RANK}"
+            for name in names:
+                value = f"CASE WHEN {usable} THEN {picked[name]} END"
+                picked[name] = f"FIRST_VALUE({value}) OVER ({newest} ROWS UNBOUNDED PRECEDING)"
+            given = f"MAX(CASE WHEN {usable} THEN 1 ELSE {NEW}.{_RESET} END) OVER ({by_key})"
+            flags.append(f"{given} AS {_has(number)}")
+        values = (f"{value} AS {quote(name)}" for name, value in picked.items())
+        combined = f"SELECT {', '.join([*values, *flags])}, {NEW}.{_RANK} FROM ({ranked}) AS {NEW}"
+        return f"SELECT * FROM ({combined}) AS r WHERE {_RANK} = 1"
+
+    def _gone(self, quote: Quote) -> str:
+        return f"{NEW}.{quote(GONE.name)}" if self.deletes else "0"
+
+    def _window(self, quote: Quote, *lastly: str) -> str:
+        """A key's rows, the newest first. Of two that are as new, the deletion is."""
+        order = [f"{_sortable(NEW, column, quote)} DESC NULLS LAST" for column in self.order]
+        order += [f"{self._gone(quote)} DESC"] * self.deletes + list(lastly)
+        return f"PARTITION BY {', '.join(_of(NEW, self.key, quote))} ORDER BY {', '.join(order)}"
+
+    def _is_older(self, alias: str, quote: Quote, *, or_equal: bool) -> str:
+        """Whether `NEW` is older than that row. NULL is older than any value."""
+        cases = []
+        for column in self.order:
+            ours, theirs = _sortable(NEW, column, quote), _sortable(alias, column, quote)
+            for a, b, verdict in [(ours, theirs, 1), (theirs, ours, 0)]:
+                cases.append(f"WHEN {a} < {b} OR ({a} IS NULL AND {b} IS NOT NULL) THEN {verdict}")
+        return f"CASE {' '.join(cases)} ELSE {int(or_equal)} END = 1"
+
+
+def layout_of(columns: Schema) -> int:
+    return zlib.crc32(repr(sorted({name_key(column.name) for column in columns})).encode())
+
+
+def duplicate_keys_error(options: WriteOptions, examples: Iterable[Sequence[Any]]) -> LoadError:
+    """For a merge whose input has no single winner for these key values."""
+    keys = "; ".join(
+        ", ".join(f"{n}={excerpt(v)}" for n, v in zip(options.key, example, strict=True))
+        for example in examples
+    )
+    if options.order_by:
+        return LoadError(
+            f"Different rows share a key and the greatest {', '.join(options.order_by)}: {keys}. "
+            "Add to --order-by a column that tells them apart."
+        )
+    return LoadError(
+        f"The input has several rows for one key: {keys}. Remove them, or name the column that "
+        "picks the winner with --order-by."
+    )
+
+
+def _of(alias: str, columns: Schema, quote: Quote) -> list[str]:
+    return [f"{alias}.{quote(column.name)}" for column in columns]
+
+
+def _among(layouts: Sequence[int], quote: Quote) -> str:
+    listed = ", ".join(map(str, layouts or [-1]))
+    return f"{NEW}.{quote(LAYOUT.name)} IN ({listed})"
+
+
+def _has(group: int) -> str:
+    return f"_beamload_has_{group}"
+
+
+def _sortable(alias: str, column: Column, quote: Quote) -> str:
+    """Text of only digits, such as a log position, is put in order as a number."""
+    value = f"{alias}.{quote(column.name)}"
+    if column.type != "STRING":
+        return value
+    padded = f"LPAD({value}, {MOST_DIGITS}, '0')"
+    return f"CASE WHEN LTRIM({value}, '0123456789') = '' THEN {padded} ELSE {value} END"
