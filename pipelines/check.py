@@ -11,6 +11,7 @@ from beamload.transforms.graph.rejects import Origin
 from beamload.transforms.graph.steps import Gather, each, once
 from beamload.transforms.graph.writing import stage
 from beamload.transforms.loading.checking import Check, Glance
+from beamload.transforms.loading.planning import second_round
 from beamload.transforms.staging.run import Run
 
 
@@ -21,7 +22,11 @@ def build(pipeline: beam.Pipeline, check: Check, run: Run) -> None:
     read = pipeline | "Choose" >> once(check.listing, run) | Read(origin)
     facts = [read.facts, read.counts, read.batches | "Glance" >> each(Glance.at)]
     if check.request:
-        facts.append(stage(read.batches, read.facts, check.request.writer(rehearses=True), run)[0])
+        draft, writer = stage(read.batches, read.facts, check.request.writer(rehearses=True), run)
+        if writer.sets_aside:
+            again = draft | "Review" >> each(second_round) | "Read again" >> Read(Origin(0, None))
+            draft, _ = stage(again.batches, again.facts, writer, run, "Stage again")
+        facts.append(draft)
 
     def save(found: object) -> None:
         stores.write_bytes(run.report_uri, json.dumps(found).encode(), check.options)

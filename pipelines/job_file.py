@@ -12,6 +12,7 @@ from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
 from beamload.transforms.options.access import Access
+from beamload.transforms.options.writing import PATHS
 from beamload.transforms.records.errors import UsageError, excerpt
 from beamload.transforms.schema.files import is_schema_file
 from beamload.transforms.warehouses import warehouse_class
@@ -130,7 +131,7 @@ class _JobFile:
     def _located(self, name: str, text: str) -> str:
         """A relative path starts at the job file's folder."""
         is_path = (
-            name in ("source", "to", "rejects", "staging", "transform")
+            name in ("source", "to", "transform", *PATHS)
             or (name in ("schema", "transform_schema") and is_schema_file(text))
             or (name == "after_sql" and stores.names_sql_file(text))
         )

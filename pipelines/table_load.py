@@ -11,7 +11,7 @@ from beamload.transforms.loading.request import Location, Request, Sources, loca
 from beamload.transforms.mapping.functions import mapping_of
 from beamload.transforms.mapping.mapper import Mapping
 from beamload.transforms.options.references import account_and_reference
-from beamload.transforms.options.writing import MapOptions
+from beamload.transforms.options.writing import PATHS, MapOptions
 from beamload.transforms.records.errors import UsageError
 
 
@@ -40,8 +40,9 @@ class TableLoad:
     @property
     def locations(self) -> tuple[str, ...]:
         """The files and folders that workers will open."""
-        reading, writing = self.request.reading, self.request.warehouse.options
-        named = reading.schema_, reading.rejects, self.options.transform_schema, writing.staging
+        request = self.request
+        given = request.reading.given() | request.ledger.given() | request.warehouse.options.given()
+        named = request.reading.schema_, self.options.transform_schema, *map(given.get, PATHS)
         return (*self.request.sources, *(name for name in named if isinstance(name, str)))
 
     @property

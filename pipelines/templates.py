@@ -15,20 +15,22 @@ from beamload.transforms.options.base import Options, Texts, choices_of
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
-from beamload.transforms.options.writing import LedgerOptions, WriteOptions
+from beamload.transforms.options.writing import PATHS, LedgerOptions, WriteOptions
 from beamload.transforms.records.errors import UsageError, excerpt
 
 # Dataflow sets these itself, and refuses a template that declares them.
 _RESERVED = ("runner", "project", "job_name", "template_location", "region")
+# Beam has a flag of this name, for the Dataflow job.
+_RENAMED = {"label": "bigquery_label"}
 _IN_A_CLOUD = r"(\w+://|/az/).+"
 _SECRET = r"projects/[\w.:-]+/(locations/[\w-]+/)?secrets/[\w/-]+"
 _PATTERNS = {
     "source": rf'{_IN_A_CLOUD}|\[\s*".+',
-    **dict.fromkeys(["job", "report", "staging", "rejects"], _IN_A_CLOUD),
+    **dict.fromkeys(["job", "report", *PATHS], _IN_A_CLOUD),
     "transform": rf"{_IN_A_CLOUD}\.py:\w+",
     # A form then refuses a pasted secret, which would otherwise stay in the job's history.
     **dict.fromkeys(["password", "gcp_credentials"], rf"{_SECRET}|(env|file):.+"),
-    "azure_credential": rf'(\[\s*")?(\w+=)?({_SECRET}|(env|file):).*',
+    "azure_credential": rf'(\[\s*")?([\w-]+=)?({_SECRET}|(env|file|google):|anonymous).*',
 }
 _WIDGETS = {"report": "GCS_WRITE_FILE", "staging": "GCS_WRITE_FOLDER", "kms_key": "KMS_KEY_NAME"}
 
@@ -59,7 +61,8 @@ class Template:
         for group, models in self.groups.items():
             for name, field in (item for model in models for item in model.model_fields.items()):
                 shared = name in Access.model_fields
-                found.setdefault(field.alias or name, ("Credentials" if shared else group, field))
+                public = _RENAMED.get(name, field.alias or name)
+                found.setdefault(public, ("Credentials" if shared else group, field))
         names = sorted(found, key=lambda name: not found[name][1].is_required())
         return {name: found[name] for name in names if name not in _RESERVED}
 
@@ -81,7 +84,8 @@ class Template:
                 raise UsageError(f"{self.name} needs the parameter {name}.")
         if not values.get("to", "").startswith(self._scheme):
             raise UsageError(f"{self.name} takes to={self.destination}.")
-        return values
+        options = {parameter: name for name, parameter in _RENAMED.items()}
+        return {options.get(name, name): value for name, value in values.items()}
 
     def check_patterns(self, parameters: Mapping[str, str]) -> None:
         """What Dataflow would refuse. No value is echoed, since it may be a secret."""

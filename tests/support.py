@@ -11,8 +11,8 @@ from beamload.launchers.cli import main
 from beamload.launchers.loads.failures import own_error
 from beamload.transforms.loading import sequence
 from beamload.transforms.loading.request import Request, normalized, read_options
+from beamload.transforms.reading.listing import list_files
 from beamload.transforms.reading.resolving import Resolution
-from beamload.transforms.reading.splits import list_files
 from beamload.transforms.records.origins import order_of
 from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.tally import Tally

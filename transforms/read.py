@@ -8,7 +8,7 @@ from beamload.transforms.graph.reading import Read
 from beamload.transforms.graph.rejects import Origin, guard
 from beamload.transforms.graph.steps import Step, bounded, in_one_window, once
 from beamload.transforms.loading.request import Sources, normalized, read_options
-from beamload.transforms.reading.splits import list_files
+from beamload.transforms.reading.listing import list_files
 from beamload.transforms.records.errors import UsageError
 
 

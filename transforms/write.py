@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from apache_beam.pvalue import PCollection
 
 from beamload.transforms.graph.steps import Step, batches_of, once, start
-from beamload.transforms.graph.writing import raised, write
+from beamload.transforms.graph.writing import Publish, raised, stage
 from beamload.transforms.loading.request import Location, located
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.records.errors import UsageError
@@ -25,7 +25,8 @@ class _Write(Step):
         # With no rows at all, this still brings about the plan.
         nothing = batches.pipeline | "Nothing" >> once(Tally)
         writer = Writer(self.warehouse, options.max_bad_records, options.rejects)
-        return raised(write(batches, nothing, writer, run))
+        draft, writer = stage(batches, nothing, writer, run)
+        return raised(draft | Publish(writer))
 
 
 class _WriteToWarehouse(_Write):

@@ -18,11 +18,12 @@ from apache_beam.runners.portability.fn_api_runner import execution
 
 from beamload.transforms import LoadError, stores
 from beamload.transforms.formats.base import Context
-from beamload.transforms.loading import publishing, sequence
+from beamload.transforms.loading import publishing
+from beamload.transforms.loading.planning import approve, fit, plan
 from beamload.transforms.loading.request import Request
 from beamload.transforms.loading.surveying import survey
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.reading import splits
+from beamload.transforms.reading import listing, splits
 from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.columns import Column
@@ -169,7 +170,7 @@ def test_no_rows_pass_between_stages(tmp_path, monkeypatch):
 
 
 def test_a_load_of_too_many_files_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(splits, "MOST_FILES", 2)
+    monkeypatch.setattr(listing, "MOST_FILES", 2)
     for number in range(3):
         write(tmp_path / "in" / f"{number}.csv", f"id\n{number}\n")
     with pytest.raises(LoadError, match="more than 2 files"):
@@ -179,7 +180,7 @@ def test_a_load_of_too_many_files_is_refused(tmp_path, monkeypatch):
 @pytest.mark.parametrize("size", [10**8, 10**13])
 def test_100_tb_make_a_modest_number_of_splits(size):
     files = [StoredFile(f"/{number}.csv", size, "1") for number in range(10**14 // size)]
-    *pieces, _ = splits.pieces(splits.Listing(Context(ReadOptions()), files))
+    *pieces, _ = splits.pieces(listing.Listing(Context(ReadOptions()), files))
     sizes = [sum(part.end - part.start for part in piece.parts) for piece in pieces]
     assert sum(sizes) == 10**14
     assert 10_000 < len(sizes) < 80_000
@@ -216,7 +217,9 @@ def test_a_load_of_many_files(tmp_path, monkeypatch):
     receipt.note_schema(columns)
     receipt.tally.counts.writer_received = receipt.tally.counts.staged = len(receipt.files)
     clock.append(time.process_time())
-    fitted = sequence.fit_all([Resolution(chosen, Tally(), {}), receipt], request.writer(), run)
+    receipt.tally.counts.files, writer = len(chosen.files), request.writer()
+    works = plan([Resolution(chosen, Tally(), {}), receipt], writer, run)
+    fitted = approve([fit(work, writer) for work in works], writer)
     done("Planning")
     draft = publishing.publish(fitted, request.writer())
     done(f"Publishing {len(receipt.files):,} staged files and the ledger")

@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
+from beamload.transforms.graph.mapping import Apply
 from beamload.transforms.graph.reading import Read
 from beamload.transforms.graph.rejects import Origin
-from beamload.transforms.graph.steps import batches_of, once, start
-from beamload.transforms.graph.writing import write
+from beamload.transforms.graph.steps import batches_of, each, once, start
+from beamload.transforms.graph.writing import Publish, stage
+from beamload.transforms.loading.planning import second_round
 from beamload.transforms.loading.pushdown import push_down
 from beamload.transforms.loading.request import Request
 from beamload.transforms.loading.surveying import survey
+from beamload.transforms.staging.intake import Writer
 from beamload.transforms.staging.run import Run
 
 
@@ -26,9 +29,20 @@ def load(
     ours = run or start(pipeline, options.load_id, options.staging)
     if request.ledger.pushdown:
         return pipeline | "PushDown" >> once(push_down, request, ours)
-    origin = Origin(request.reading.max_bad_records, request.reading.rejects)
-    read = pipeline | "Choose" >> once(survey, request, ours, bool(transforms)) | Read(origin)
-    rows = read.reading
-    for transform in transforms:
-        rows = rows | transform
-    return write(batches_of(rows), read.facts, request.writer(), ours)
+
+    def drafted(listing: PCollection, again: str = "") -> tuple[PCollection, Writer]:
+        origin = Origin(request.reading.max_bad_records, request.reading.rejects)
+        read = listing | f"Read{again}" >> Read(origin)
+        rows = read.reading
+        for transform in transforms:
+            rows = rows | (f"{transform.label}{again}" >> transform if again else transform)
+        return stage(batches_of(rows), read.facts, request.writer(), ours, f"Stage{again}")
+
+    shaping = "".join(
+        t.mapping.digest if isinstance(t, Apply) else type(t).__name__ for t in transforms
+    )
+    draft, writer = drafted(pipeline | "Choose" >> once(survey, request, ours, shaping))
+    if writer.sets_aside:
+        # A graph cannot loop. This round is idle unless a file turned out bad as it was read.
+        draft, writer = drafted(draft | "Review" >> each(second_round), " again")
+    return draft | Publish(writer)

@@ -16,7 +16,7 @@ from beamload.transforms.graph.rejects import (
     origins_above,
 )
 from beamload.transforms.graph.steps import Gather, each, flat, in_one_window
-from beamload.transforms.loading.planning import fit, plan
+from beamload.transforms.loading.planning import approve, fit, plan
 from beamload.transforms.loading.publishing import publish, settle
 from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.report import LoadReport
@@ -24,16 +24,13 @@ from beamload.transforms.staging.intake import Intake, Writer
 from beamload.transforms.staging.run import Run
 
 
-def write(batches: PCollection, facts: PCollection, writer: Writer, run: Any) -> PCollection:
-    """Gives one report, which may be of a failure. `facts` is not to be empty."""
-    fitted, writer = stage(batches, facts, writer, run)
-    return fitted | Publish(writer)
-
-
 def stage(
-    batches: PCollection, facts: PCollection, writer: Writer, run: Any
+    batches: PCollection, facts: PCollection, writer: Writer, run: Any, label: str = "Stage"
 ) -> tuple[PCollection, Writer]:
-    """The writer answers for all rejects upstream, so it takes on the terms of those steps."""
+    """Gives the approved draft, and the writer with the terms of the steps that it answers for.
+
+    `facts` is not to be empty.
+    """
     origins = origins_above(batches)
     writer = replace(
         writer,
@@ -42,7 +39,7 @@ def stage(
     )
     for origin in origins:
         origin.answered_by(writer.most_rejects)
-    return (batches, facts) | Stage(origins, writer, run), writer
+    return (batches, facts) | label >> Stage(origins, writer, run), writer
 
 
 def raised(reports: PCollection) -> PCollection:
@@ -70,6 +67,8 @@ class Stage(beam.PTransform):
             | "Plan" >> flat(plan, writer, run)
             | "SpreadShares" >> beam.Reshuffle()
             | "Fit" >> each(fit, writer)
+            | "GatherShares" >> Gather()
+            | "Approve" >> each(approve, writer)
         )
 
 
@@ -78,10 +77,9 @@ class Publish(beam.PTransform):
         super().__init__()
         self._writer = writer
 
-    def expand(self, fitted: PCollection) -> PCollection:
+    def expand(self, draft: PCollection) -> PCollection:
         return (
-            fitted
-            | Gather()
+            draft
             | "Commit" >> each(publish, self._writer)
             # So that a retry of the clean-up never publishes again from files that it has removed.
             | "Checkpoint" >> beam.Reshuffle()

@@ -2,24 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from beamload.transforms.loading.planning import Draft, Fitted, approve
+from beamload.transforms.loading.planning import Draft
 from beamload.transforms.loading.request import Request, Sources, normalized, picked, read_options
-from beamload.transforms.loading.sequence import Stream, fit_all, read_all, shaped, staged
+from beamload.transforms.loading.sequence import Stream, drafted, read_all, shaped, staged
 from beamload.transforms.loading.surveying import Survey, survey
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.reading.listing import Listing, list_files
 from beamload.transforms.reading.resolving import Resolution
-from beamload.transforms.reading.splits import Listing, list_files
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.origins import Order, order_of, origins_of
 from beamload.transforms.records.rejects import Reject
-from beamload.transforms.records.tally import Tally
+from beamload.transforms.records.tally import LOADED, Tally
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.evolution import changes
@@ -72,24 +72,28 @@ class Check:
         if self.request is None:
             return list_files(self.sources, self.options)
         chosen = survey(self.request, run)
-        if chosen.files or chosen.tally.failures:
+        if chosen.files or chosen.tally.failures or not chosen.choice.skipped:
             return chosen
-        files = list_files(self.sources, self.options).files
-        return Listing(chosen.context, files, chosen.tally)
+        files = [file for file, record in chosen.choice.skipped if record.status == LOADED]
+        return Listing(chosen.context, files, chosen.tally, chosen.roots)
 
     def here(self, run: Run) -> dict[str, Any]:
-        writer = self.request and self.request.writer(rehearses=True)
+        listing = self.listing(run)
+        if not (self.request and isinstance(listing, Survey)):
+            return self.summary(read_all(listing, math.inf, _glanced))
+        writer, facts = self.request.writer(rehearses=True), list[Any]()
 
-        def look_and_stage(stream: Stream) -> Stream:
-            stream = shaped(stream, lambda batch: [Glance.at(batch), batch])
-            return staged(stream, writer, run) if writer else _facts(stream)
+        def then(stream: Stream) -> Stream:
+            for fact in staged(shaped(stream, lambda b: [Glance.at(b), b]), writer, run):
+                facts.append(fact)
+                yield fact
 
-        facts = read_all(self.listing(run), math.inf, look_and_stage)
-        return self.summary([*facts, *(fit_all(facts, writer, run) if writer else ())])
+        draft = drafted(listing, then, writer, run)
+        return self.summary([*facts, draft])
 
     def summary(self, facts: Iterable[Any]) -> dict[str, Any]:
         """As JSON. `error` is what a load with these options would fail with."""
-        glance, tally, fitted = Glance(), Tally(), []
+        glance, tally, draft = Glance(), Tally(), None
         for fact in facts:
             if isinstance(fact, Glance):
                 glance.absorb(fact)
@@ -97,11 +101,10 @@ class Check:
                 tally.absorb(fact)
             elif isinstance(fact, Resolution):
                 resolution = fact
-            elif isinstance(fact, Fitted | Draft):
-                fitted.append(fact)
+            elif isinstance(fact, Draft):
+                draft = fact
         columns, differences = resolution.columns, []
-        if self.request and isinstance(resolution.listing, Survey):
-            draft = approve(fitted, self.request.writer(rehearses=True))
+        if draft and draft.survey:
             tally, differences = draft.tally, _differences(draft, columns)
         elif self.request:
             tally.failures, differences = [], ["A load would find nothing new."]
@@ -126,17 +129,22 @@ class Check:
         }
 
 
-def _facts(stream: Stream) -> Iterator[Any]:
-    return (item for item in stream if not isinstance(item, pa.RecordBatch | Reject))
+def _glanced(stream: Stream) -> Stream:
+    return (
+        item for item in shaped(stream, lambda b: [Glance.at(b)]) if not isinstance(item, Reject)
+    )
 
 
 def _differences(draft: Draft, incoming: Schema) -> list[str]:
+    left_out = [f"{r.uri} would be left out: {r.reason}" for r in draft.records if r.reason]
     if (plan := draft.plan) is None:
-        return []
+        return left_out
     if plan.existing is None:
         created = "The table does not exist, and would be created."
-        return [created, *changes(incoming, plan.table_columns)]
+        return [*left_out, created, *changes(incoming, plan.table_columns)]
     absent = [column.name for column in plan.table_columns if not find(incoming, column.name)]
-    return changes(plan.existing.columns, plan.table_columns) + [
-        f"The input lacks the column {name}." for name in absent
-    ]
+    return (
+        left_out
+        + changes(plan.existing.columns, plan.table_columns)
+        + [f"The input lacks the column {name}." for name in absent]
+    )

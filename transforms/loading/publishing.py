@@ -1,33 +1,51 @@
 """Publish: the one change to the table. Settle: the clean-up, and the report."""
 
-from collections.abc import Iterable
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
-from beamload.transforms.loading.planning import Draft, Fitted, approve, in_order
+from beamload.transforms.loading.accounting import listed, terms_fact
+from beamload.transforms.loading.archiving import archive
+from beamload.transforms.loading.planning import Draft, in_order
 from beamload.transforms.loading.rejects import save_rejects
 from beamload.transforms.records.errors import BeamloadError, LoadError, UnavailableError
 from beamload.transforms.records.report import LoadReport
+from beamload.transforms.records.tally import COPY, EMPTY, LOADED, SET_ASIDE
 from beamload.transforms.staging.intake import Writer
 from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.warehouses.base import Landed, Plan, Warehouse
+from beamload.transforms.warehouses.ledger import NOTE, Load
+
+_MOST_REASONS = 20
 
 
-def publish(results: Iterable[Fitted | Draft], writer: Writer) -> Draft:
-    draft = approve(results, writer)
-    if draft.plan and not draft.tally.failures:
-        with draft.tally.catching():
+def publish(draft: Draft, writer: Writer) -> Draft:
+    """Takes a draft that has been through `approve`."""
+    if draft.tally.failures:
+        return draft
+    # A step must leave its input as it was.
+    tally = replace(draft.tally, failures=[], notes=dict(draft.tally.notes))
+    draft = replace(draft, receipt=replace(draft.receipt, tally=tally))
+    with tally.catching():
+        if draft.plan:
             draft.landed = _land(draft, draft.plan, writer.warehouse)
+        elif draft.survey and draft.records:
+            facts = terms_fact(draft.survey, draft.records)
+            writer.warehouse.note(
+                Load(f"{draft.run.token}#files", NOTE, files=draft.records, facts=facts)
+            )
     return draft
 
 
 def settle(draft: Draft, writer: Writer) -> LoadReport:
     """Cleans up whatever happened. A failure here must not hide what did."""
-    warehouse = writer.warehouse
+    warehouse, survey = writer.warehouse, draft.survey
     report = _report(draft, warehouse)
+    if survey and survey.request.ledger.archive_to and not report.failure:
+        report.notes += archive(survey, draft.records)
     try:
         draft.run.clean_up(warehouse.options)
-        if draft.plan:
+        if draft.plan or (writer.sets_aside and draft.records):
             warehouse.sweep(draft.run.scratch)
     except BeamloadError as error:
         report.notes.append(f"The clean-up is left to a later run: {error}")
@@ -57,15 +75,32 @@ def _land(draft: Draft, plan: Plan, warehouse: Warehouse) -> Landed:
 
 def _report(draft: Draft, warehouse: Warehouse) -> LoadReport:
     tally, counts = draft.tally, draft.tally.counts
+    records = (
+        [
+            r._replace(status="failed", rows_loaded=0) if r.status == LOADED else r
+            for r in draft.records
+        ]
+        if tally.failures
+        else draft.records
+    )
+    statuses = Counter(record.status for record in records)
+    reasons = [
+        f"Left out {r.uri}: {r.reason.removeprefix(r.uri).lstrip(',: ')}"
+        for r in records
+        if r.reason and not tally.failures
+    ]
     report = LoadReport(
         table=warehouse.name,
         status="failed" if tally.failures else "skipped",
         load_id=draft.run.load_id,
         rows_read=counts.rows_read,
         rows_rejected=counts.rejected,
-        files_skipped=counts.files_skipped,
+        files_skipped=counts.files_skipped + statuses[COPY],
+        files_set_aside=statuses[SET_ASIDE],
+        files_passed_over=counts.files_passed_over + statuses[EMPTY],
+        files=listed(records, draft.survey) if draft.survey else [],
         schema=[column.as_json() for column in draft.schema],
-        notes=tally.note_lines(),
+        notes=reasons[:_MOST_REASONS] + tally.note_lines(),
         failure=tally.failure,
     )
     if (landed := draft.landed) is None:

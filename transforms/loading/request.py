@@ -10,7 +10,7 @@ from beamload.transforms import stores
 from beamload.transforms.formats import stem
 from beamload.transforms.options.base import Options
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.options.writing import LedgerOptions
+from beamload.transforms.options.writing import PATHS, LedgerOptions
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.schema.files import is_schema_file, parse_schema
 from beamload.transforms.schema.names import legal_name
@@ -27,6 +27,8 @@ class Request:
     reading: ReadOptions
     ledger: LedgerOptions
     warehouse: Warehouse
+    batch: int | None = None
+    """For one round of a watch: so many files at most, the oldest first, and none need be good."""
 
     @classmethod
     def of(
@@ -39,11 +41,21 @@ class Request:
         reading = ReadOptions.of(**picked(ReadOptions, options))
         ledger = LedgerOptions.of(**picked(LedgerOptions, options))
         if ledger.if_changed != "fail" and writing.if_exists != "append":
-            raise UsageError("--if-changed only applies to an append: the others skip no file.")
+            raise UsageError(
+                "--if-changed only applies to an append: the others take a changed file."
+            )
         return cls(sources, reading, ledger, kind(fspath(to), table or table_for(sources), writing))
 
+    @property
+    def if_duplicate(self) -> str:
+        """The same change may well come twice, and a merge makes nothing of that."""
+        unsaid = "if_duplicate" not in self.ledger.given()
+        takes = self.ledger.force or (unsaid and self.warehouse.options.if_exists == "merge")
+        return "load" if takes else self.ledger.if_duplicate
+
     def writer(self, *, rehearses: bool = False) -> Writer:
-        return Writer(self.warehouse, self.reading.max_bad_records, self.reading.rejects, rehearses)
+        reading, skips = self.reading, self.ledger.if_bad_file == "skip"
+        return Writer(self.warehouse, reading.max_bad_records, reading.rejects, rehearses, skips)
 
 
 def normalized(sources: Sources) -> tuple[str, ...]:
@@ -62,7 +74,7 @@ def located(values: dict[str, Any]) -> dict[str, Any]:
     changed: dict[str, Any] = {}
     for name, value in values.items():
         is_schema = value is not None and name.endswith("schema")
-        if is_schema_file(value) if is_schema else value and name in ("rejects", "staging"):
+        if is_schema_file(value) if is_schema else value and name in PATHS:
             changed[name] = stores.normalize(fspath(value))
         elif is_schema:
             changed[name] = parse_schema(value)

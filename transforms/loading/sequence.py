@@ -9,20 +9,24 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from beamload.transforms.loading.planning import Draft, Fitted, fit, plan
+from beamload.transforms.loading.planning import Draft, approve, fit, plan, second_round
 from beamload.transforms.loading.publishing import publish, settle
 from beamload.transforms.loading.pushdown import push_down
 from beamload.transforms.loading.request import Request
 from beamload.transforms.loading.surveying import survey
 from beamload.transforms.mapping.mapper import Mapper, Mapping
 from beamload.transforms.reading.decoding import read
+from beamload.transforms.reading.listing import Listing
 from beamload.transforms.reading.resolving import resolve
 from beamload.transforms.reading.scanning import scan
-from beamload.transforms.reading.splits import Listing, pieces
+from beamload.transforms.reading.splits import pieces
 from beamload.transforms.records import progress
+from beamload.transforms.records.errors import UnavailableError
 from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.report import LoadReport
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.staging.intake import Intake, Writer
+from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.staging.run import Run
 
 Work = TypeVar("Work")
@@ -33,8 +37,6 @@ Stream = Iterator[Any]
 
 def load(request: Request, run: Run, mappings: Sequence[Mapping] = ()) -> LoadReport:
     """Gives the report, which may be of a failure."""
-    if request.ledger.pushdown:
-        return push_down(request, run)
     writer = request.writer()
 
     def shape_and_stage(stream: Stream) -> Stream:
@@ -42,9 +44,24 @@ def load(request: Request, run: Run, mappings: Sequence[Mapping] = ()) -> LoadRe
             stream = shaped(stream, Mapper(mapping, writer.most_rejects))
         return staged(stream, writer, run)
 
-    chosen = survey(request, run, transformed=bool(mappings))
-    facts = read_all(chosen, writer.most_rejects, shape_and_stage)
-    return settle(publish(fit_all(facts, writer, run), writer), writer)
+    try:
+        if request.ledger.pushdown:
+            return push_down(request, run)
+        chosen = survey(request, run, "".join(mapping.digest for mapping in mappings))
+        draft = publish(drafted(chosen, shape_and_stage, writer, run), writer)
+    except UnavailableError as error:
+        # Here no runner tries a step again.
+        draft = Draft(run, Receipt(Tally(failures=[error])))
+    return settle(draft, writer)
+
+
+def drafted(listing: Listing, then: Callable[[Stream], Stream], writer: Writer, run: Run) -> Draft:
+    while True:
+        works = plan(read_all(listing, writer.most_rejects, then), writer, run)
+        draft = approve(_each(lambda work: fit(work, writer), works), writer)
+        if not (draft.unfit and writer.sets_aside):
+            return draft
+        listing = second_round(draft)
 
 
 def read_all(listing: Listing, most_rejects: float, then: Callable[[Stream], Stream]) -> list[Any]:
@@ -67,10 +84,6 @@ def staged(stream: Stream, writer: Writer, run: Run) -> Stream:
         else:
             yield item
     yield intake.finish()
-
-
-def fit_all(facts: Iterable[Any], writer: Writer, run: Run) -> list[Fitted | Draft]:
-    return _each(lambda work: fit(work, writer), plan(facts, writer, run))
 
 
 def cores() -> int:

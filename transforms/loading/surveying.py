@@ -3,22 +3,27 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from beamload.transforms.formats.base import Context
-from beamload.transforms.loading.choosing import Known, choose
+from beamload.transforms.loading import vetting
+from beamload.transforms.loading.choosing import Choice, Known, choose
+from beamload.transforms.loading.memory import Facts, recalled
 from beamload.transforms.loading.request import Request
-from beamload.transforms.options.reading import ParseOptions, ReadOptions
-from beamload.transforms.reading.splits import Listing, matched_files, plain_context
-from beamload.transforms.records.tally import Tally
+from beamload.transforms.options.reading import ParseOptions
+from beamload.transforms.reading.listing import Layouts, Listing, plain_context
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.tally import EMPTY, Tally
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.files import load_schema
 from beamload.transforms.staging.run import Run
-from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Warehouse
-from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, Load, find_load
+from beamload.transforms.warehouses.ledger import NO_FILES, NOTE, FileFilter, Load, find_load
 from beamload.transforms.warehouses.rules import Table
+
+_SKIPPING = ("append", "merge")
 
 
 @dataclass(frozen=True)
@@ -30,84 +35,167 @@ class Standing:
     """A load with this run's id is in the table already."""
     sequence: int = 0
     """The number of its latest load."""
+    facts: Facts = field(default_factory=dict)
+    has_history: bool = False
+    """Some load that still counts has given it rows."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Survey(Listing):
     """Its `files` are those that were chosen."""
 
+    request: Request
+    shaping: str = ""
+    """Tells apart the transforms that the rows may go through. Empty if there is none."""
     standing: Standing = field(default_factory=Standing)
+    choice: Choice = field(default_factory=Choice)
     reading: str = ""
-    """A digest of the reading options, for the ledger."""
-    by_ledger: bool = False
-    """Files were chosen for being new, so no other load may take them meanwhile."""
-    replaced: tuple[str, ...] = ()
-    """The chosen files whose earlier rows are to go."""
+    terms: str = ""
+    """Digests for the ledger: of the reading options, and of all that may leave a file out."""
 
     @property
     def seen(self) -> int | None:
-        return self.standing.sequence if self.by_ledger else None
+        """If files were chosen for being new, no other load may take them meanwhile."""
+        goes_by_ledger = self.request.warehouse.options.if_exists in _SKIPPING
+        return self.standing.sequence if goes_by_ledger and not self.request.ledger.force else None
+
+    def vet(self, layouts: Layouts) -> None:
+        tally, context, warehouse = self.tally, self.context, self.request.warehouse
+        named = cache(vetting.names_of)
+        names = {
+            uri: named((*keys, *self.partition_of(uri))) for uri, keys in layouts.items() if keys
+        }
+        for file in self.files:
+            if file.uri not in names:
+                tally.left_out.setdefault(file.uri, (EMPTY, "It has no columns."))
+        own = {uri: named(layouts[uri]) for uri in names}
+        sizes = {file.uri: file.size for file in self.files}
+        bad = dict(vetting.strangers(own, sizes, context, warehouse.name))
+        names = {uri: names[uri] for uri in names.keys() - bad.keys()}
+        if names and warehouse.options.schema_strategy == "strict":
+            bad |= vetting.misfits(names, context, extras=self.sets_aside)
+        for uri in sorted(bad):
+            tally.bad_file(uri, bad[uri], sets_aside=self.sets_aside)
+        effect = (
+            "which keep their values"
+            if warehouse.options.key
+            else "so its rows have no value there"
+        )
+        for uri, missing in vetting.gaps({u: names[u] for u in names.keys() - bad.keys()}, context):
+            tally.note(f"lacks {missing}, {effect}.", uri)
+
+    def check(self, columns: Schema) -> None:
+        warehouse, table = self.request.warehouse, self.standing.table
+        if columns and not self.shaping:
+            typed = (column for column in columns if not column.untyped)
+            warehouse.check_columns(table, tuple(map(warehouse.storable, typed)))
 
 
 def look(
     warehouse: Warehouse, run: Run, tally: Tally, files: FileFilter = NO_FILES
 ) -> tuple[Standing, Sequence[Load]]:
     """Reads the ledger, for the loads that still count. Raises what is known to be wrong."""
-    warehouse.check(run.staging)
     table, history = warehouse.describe(), warehouse.history(files)
     landed = find_load(history, run.load_id) is not None
     if landed:
         tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
     else:
         rules.check_table(warehouse.name, warehouse.options, table)
+    counted = rules.counted(history, table)
+    facts = dict(fact for load in counted for fact in load.facts.items())
+    has_history = any(load.action != NOTE for load in counted)
     sequence = history[-1].sequence if history else 0
-    return Standing(table, landed, sequence), rules.counted(history, table)
+    return Standing(table, landed, sequence, facts, has_history), counted
 
 
-def survey(request: Request, run: Run, transformed: bool = False) -> Survey:
-    warehouse, listing, files = request.warehouse, Tally(), list[StoredFile]()
-    appends = warehouse.options.if_exists == "append"
-    found = Survey(Context(request.reading), by_ledger=appends and not request.ledger.force)
+def ready(warehouse: Warehouse, run: Run, standing: Standing) -> Standing:
+    """For a load that has something to write: the checks that cost a query."""
+    warehouse.check(run.staging)
+    return replace(standing, table=recalled(standing.table, standing.facts, warehouse))
+
+
+def survey(request: Request, run: Run, shaping: str = "", *, to_load: bool = True) -> Survey:
+    warehouse, ledger = request.warehouse, request.ledger
+    found = Survey(
+        Context(request.reading),
+        sets_aside=ledger.if_bad_file == "skip",
+        request=request,
+        shaping=shaping,
+    )
+    action, tally, listing = warehouse.options.if_exists, found.tally, Tally()
     # The listing comes first: it says which part of the ledger, which grows for ever, is needed.
     with listing.catching():
-        files = matched_files(request.sources, request.reading, listing)
-    with found.tally.catching():
-        wanted = FileFilter.like(files) if appends else NO_FILES
-        found.standing, earlier = look(warehouse, run, found.tally, wanted)
-        if found.standing.landed:
+        _list(found)
+    with tally.catching():
+        wanted = FileFilter.like(found.files) if action in _SKIPPING else NO_FILES
+        found.standing, history = look(warehouse, run, tally, wanted)
+        if found.standing.landed or listing.failures:
+            found.files, tally.failures = [], [] if found.standing.landed else listing.failures
             return found
-        found.tally.absorb(listing)
-        table, found.reading = found.standing.table, _digest(request.reading)
-        if not request.ledger.pushdown:
-            found.context = _context(request, table, transformed)
-        known = {f.uri: Known(f.stored, load.reading or "") for load in earlier for f in load.files}
-        found.files, found.replaced = choose(files, known, request, found.reading, found.tally)
-        if found.tally.counts.files_skipped and table and table.empty:
-            found.tally.note(
-                "The table is empty, yet files were skipped. To load them, pass --force."
-            )
+        found.reading, found.terms = _digests(request, shaping)
+        if not ledger.pushdown:
+            found.context = plain_context(request.reading)
+        known = Known.of(history, merges=action == "merge")
+        found.choice = choose(found, known, request, found.reading, found.terms)
+        found.files, table = found.choice.chosen, found.standing.table
+        if tally.counts.files_skipped and table and table.empty:
+            tally.note("The table is empty, yet files were skipped. To load them, pass --force.")
+        if found.files and to_load and not tally.failures:
+            found.standing = ready(warehouse, run, found.standing)
+            found.context = _context(found)
+            kept = () if found.context.table_yields else found.context.table
+            found.check((*kept, *(c for c in found.context.declared if not find(kept, c.name))))
     return found
 
 
-def _context(request: Request, table: Table | None, transformed: bool) -> Context:
+def _list(found: Survey) -> None:
+    request = found.request
+    own = [request.ledger.archive_to, request.reading.rejects]
+    if request.ledger.archive_to:
+        # An archive empties its inbox.
+        options = found.context.options.model_copy(update={"if_no_files": "skip"})
+        found.context = Context(
+            request.reading if "if_no_files" in request.reading.given() else options
+        )
+    found.take(request.sources, [place.rstrip("/") + "/" for place in own if place])
+    found.files = [file for file in found.files if file.uri not in own]
+    if found.young and request.warehouse.options.if_exists not in _SKIPPING:
+        raise LoadError(
+            f"{found.young[0].uri} is younger than --min-age, and only an append or a merge could "
+            "take it later. Run the load again when all its files are complete."
+        )
+
+
+def _context(found: Survey) -> Context:
     """The table's types govern parsing, unless the rows may reach it in another shape."""
-    context, warehouse = plain_context(request.reading), request.warehouse
+    context, warehouse, table = found.context, found.request.warehouse, found.standing.table
     if table is None:
         return replace(context, checksums=True)
     strategy, options = warehouse.options.schema_strategy, context.options
-    if find(table.columns, SOURCE_FILE) and not warehouse.replaces_table and not transformed:
+    if find(table.columns, SOURCE_FILE) and not warehouse.replaces_table and not found.shaping:
         options = options.model_copy(update={"source_columns": True})
-    yields = transformed or (warehouse.replaces_table and strategy != "strict")
-    columns = _nullable(table.columns) if yields or strategy == "relax" else table.columns
-    return Context(options, context.declared, columns, warehouse.widen, yields, checksums=True)
+    yields = bool(found.shaping) or (warehouse.replaces_table and strategy != "strict")
+    loose = yields or strategy == "relax" or warehouse.options.key
+    columns = _nullable(table.columns) if loose else table.columns
+    # Then a value that needs a wider type is a reject, and so tells which file is bad.
+    widen = None if strategy == "strict" and found.sets_aside else warehouse.widen
+    return Context(options, context.declared, columns, widen, yields, checksums=True)
 
 
-def _digest(options: ReadOptions) -> str:
-    """Of the options that are set, so that it stays the same when beamload gains one."""
+def _digests(request: Request, shaping: str) -> tuple[str, str]:
+    """Of the options that are set, so that they stay the same when beamload gains one."""
+    options, writing = request.reading, request.warehouse.options
     names = {*ParseOptions.model_fields, "truncate_nanoseconds"}
     chosen = options.model_dump(include=names, exclude_defaults=True)
     declared = [(c.name, c.type_name) for c in load_schema(options.schema_, options)]
-    return hashlib.sha256(repr((sorted(chosen.items()), declared)).encode()).hexdigest()[:16]
+    reading = sorted(chosen.items()), declared
+    limits = options.max_bad_records, options.no_partition_columns, writing.schema_strategy
+    terms = reading, limits, request.ledger.if_changed, request.if_duplicate, writing.key, shaping
+    return _digest(reading), _digest(terms)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _nullable(columns: Schema) -> Schema:

@@ -30,7 +30,12 @@ _NOT_THE_ROWS_FAULT = (MemoryError, ImportError)
 
 def mapping_of(function: Callable[[Any], Any], options: MapOptions, *, on_batches: bool) -> Mapping:
     name = getattr(function, "__name__", type(function).__name__)
-    return Mapping(name, partial(map_batch if on_batches else map_rows, function), options)
+    return Mapping(
+        name,
+        partial(map_batch if on_batches else map_rows, function),
+        options,
+        source=getattr(function, "source", ""),
+    )
 
 
 def map_batch(
@@ -40,19 +45,21 @@ def map_batch(
     declared: Schema,
     truncate: bool,
 ) -> Iterator[Settled]:
-    """The function may reorder rows, so of their origins only the file is kept."""
-    file = origins.files[0] if len(origins.files) == 1 else ""
-    try:
-        results = list(_batches(function(batch.replace_schema_metadata())))
-    except Exception as error:
-        # A function need not expect the empty batch that carries an empty input's columns.
-        if not len(batch):
-            return
-        first, line = origins.at(0)
-        place = f" on the rows of {first}" * bool(first) + f" from line {line}" * bool(line)
-        raise LoadError(f"The transform raised {_described(error)}{place}.") from error
-    for result in results:
-        yield from_arrow(result, Origins.unknown(len(result), file), declared, truncate=truncate)
+    """The function may reorder rows, so it gets one file's at a time, and only that is kept."""
+    before = columns_of(batch.schema)
+    for file, start, size in list(origins.by_file()) or [("", 0, 0)]:
+        try:
+            results = list(_batches(function(batch.slice(start, size).replace_schema_metadata())))
+        except Exception as error:
+            # A function need not expect the empty batch that carries an empty input's columns.
+            if not size:
+                return
+            line = origins.at(start)[1]
+            place = f" on the rows of {file}" * bool(file) + f" from line {line}" * bool(line)
+            raise LoadError(f"The transform raised {_described(error)}{place}.") from error
+        for result in results:
+            where = Origins.unknown(len(result), file)
+            yield from_arrow(result, where, declared, before, truncate=truncate)
 
 
 def map_rows(

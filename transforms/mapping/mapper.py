@@ -1,5 +1,6 @@
 """A step between a reader and a writer, which accounts for every row that it takes."""
 
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +33,12 @@ class Mapping:
     options: MapOptions
     unpack: Callable[[Any], Sequence[Any]] = as_batches
     """From an element to the rows, or the batches, that `work` takes."""
+    source: str = ""
+    """Its code, where that is known."""
+
+    @property
+    def digest(self) -> str:
+        return f"{self.name}:{zlib.crc32(self.source.encode()):x}"
 
     @cached_property
     def declared(self) -> Schema:

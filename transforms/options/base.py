@@ -1,5 +1,7 @@
 """What all option models share."""
 
+import re
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -21,6 +23,19 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_at_commas)]
 """Like `Texts`, and `a,b` is two."""
+
+
+def _seconds(value: Any) -> Any:
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    found = re.fullmatch(r"(\d+\.?\d*) ?(s|m|h|d|)", str(value).strip().lower())
+    if not found:
+        raise ValueError("give a number with s, m, h or d, as in 10m")
+    return float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1)
+
+
+Duration = Annotated[Any, BeforeValidator(lambda value: value and _seconds(value))]
+"""In seconds, and given as 90s, 10m, 2h or 1d."""
 
 
 def flag(name: str) -> str:

@@ -92,8 +92,25 @@ class LedgerOptions(Options):
     if_changed: Literal["fail", "append", "replace"] = Field(
         default="fail", description="What to do with a file that has changed since it was loaded."
     )
+    if_bad_file: Literal["fail", "skip"] = Field(
+        default="fail",
+        description="What to do with a file that is damaged, does not belong, or has too many "
+        "rejects. skip sets it aside, and loads the others.",
+    )
+    if_duplicate: Literal["fail", "skip", "load"] = Field(
+        default="fail",
+        description="What to do with a file whose bytes are known under another name. "
+        "A merge takes it unless told otherwise.",
+    )
+    archive_to: str | None = Field(
+        default=None, description="Folder that each file is moved to once it has landed."
+    )
     force: bool = Field(default=False, description="Load every file, whatever the ledger says.")
     pushdown: bool = Field(
         default=False,
         description="Have BigQuery or Teradata parse the files itself, which is not exact.",
     )
+
+
+PATHS = ("rejects", "staging", "archive_to")
+"""The options that name a place, besides the sources and schema files."""

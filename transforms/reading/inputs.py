@@ -11,6 +11,7 @@ from beamload.transforms.formats.base import BLOCK_SIZE, Input, Part
 from beamload.transforms.formats.text import HEAD_SIZE
 from beamload.transforms.options.access import Access
 from beamload.transforms.records import progress
+from beamload.transforms.records.errors import FetchError, LoadError, UnavailableError
 from beamload.transforms.stores.base import RangedReader
 from beamload.transforms.stores.checksums import RangeChecksum
 
@@ -70,7 +71,10 @@ class _Fetcher:
 
     def _fetch(self, start: int, end: int) -> bytes:
         progress.advance(self._step, end - start)
-        data = self._store.read(self._file, start, end)
+        try:
+            data = self._store.read(self._file, start, end)
+        except LoadError as error:
+            raise error if isinstance(error, UnavailableError) else FetchError(str(error)) from None
         if self._checksum:
             self._checksum.take(start, data)
         return data

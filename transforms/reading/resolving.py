@@ -1,20 +1,24 @@
 """From all that the scan found to the one schema that every split is read in."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import NamedTuple
 
 from beamload.transforms.formats.base import Context
+from beamload.transforms.reading.listing import Listing
 from beamload.transforms.reading.scanning import Findings, Guess, Scanned, Scanner, Stretch
-from beamload.transforms.reading.splits import Listing
-from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.errors import LoadError, excerpt, shown_name
+from beamload.transforms.records.origins import Lacks
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
 from beamload.transforms.schema.dates import format_order
 from beamload.transforms.schema.inference import Spelling
-from beamload.transforms.schema.profile import MAX_COLUMNS, column_count
+from beamload.transforms.schema.names import name_key
+from beamload.transforms.schema.profile import MAX_COLUMNS, Profile, column_count
 
 SOURCE_COLUMNS = (Column(SOURCE_FILE, "STRING"), Column(SOURCE_LINE, "INT64"))
 
@@ -25,6 +29,10 @@ class Split(NamedTuple):
     stretches: tuple[Stretch, ...]
     context: Context
     rules: tuple[Rule, ...]
+    lacks: Lacks
+    partitions: Mapping[str, Mapping[str, str | None]]
+    """For each file, the values that its folders give to columns."""
+    sets_aside: bool
 
 
 @dataclass
@@ -49,24 +57,101 @@ def columns_for(rules: tuple[Rule, ...], context: Context) -> Schema:
 
 def resolve(results: Iterable[Scanned | Guess | Listing]) -> Iterator[Split | Resolution]:
     """Proves the ranges and settles the schema. After a failure nothing is left to read."""
-    findings, proven, guesses = Findings(), [], defaultdict[str, list[Guess]](list)
+    scans, guesses = [], defaultdict[str, list[Guess]](list)
     for result in results:
         if isinstance(result, Listing):
-            listing = result
+            listing = replace(result, tally=deepcopy(result.tally))
         elif isinstance(result, Guess):
             guesses[result.part.file.uri].append(result)
         else:
-            proven.append(result.stretches)
-            findings.absorb(result.findings)
-    for ranges in guesses.values():
-        proven += ((stretch,) for stretch in Scanner(listing.context).prove(ranges, findings))
+            scans.append(result)
+    scanner = Scanner(listing.context, listing.sets_aside)
+    scans += map(scanner.prove, guesses.values())
+    for scanned in scans:
+        listing.tally.left_out.update(scanned.findings.tally.left_out)
+    if not any(scanned.findings.tally.failures for scanned in scans):
+        listing.vet(dict(item for scanned in scans for item in scanned.findings.layouts.items()))
+    scans = _without_left_out(scans, listing, scanner)
+    resolution = _resolution(scans, listing)
+    if resolution.tally.failures and listing.sets_aside and not listing.tally.failures:
+        _blame(scans, listing, scanner)
+        scans = _without_left_out(scans, listing, scanner)
+        resolution = _resolution(scans, listing)
+    with resolution.tally.catching():
+        listing.check(resolution.columns)
+    for scanned in () if resolution.tally.failures else scans:
+        yield from _splits(scanned, resolution)
+    yield resolution
+
+
+def _without_left_out(scans: list[Scanned], listing: Listing, scanner: Scanner) -> list[Scanned]:
+    """A file must leave no column or type behind, so those beside it are scanned again."""
+    kept = []
+    for scanned in scans:
+        files = scanned.files if listing.tally.left_out else []
+        good = [file for file in files if file.uri not in listing.tally.left_out]
+        kept += [scanned] if good == files else [scanner.scan_files(good)] if good else []
+    return kept
+
+
+def _blame(scans: list[Scanned], listing: Listing, scanner: Scanner) -> None:
+    """Sets aside the files whose values cannot be bound, even without the others."""
+    for scanned in scans:
+        files, failure = scanned.files, _resolution([scanned], listing).tally.failure
+        if failure and len(files) > 1:
+            _blame([scanner.scan_files([file]) for file in files], listing, scanner)
+        elif failure and files:
+            listing.tally.bad_file(files[0].uri, str(failure), sets_aside=True)
+
+
+def _resolution(scans: list[Scanned], listing: Listing) -> Resolution:
+    findings = Findings()
     findings.tally.absorb(listing.tally)
+    for scanned in scans:
+        findings.absorb(scanned.findings)
     resolution = Resolution(listing, findings.tally, findings.formats)
     if findings.tally.counts.files and not findings.tally.failures:
+        _profile_folders(findings, listing)
         _bind(resolution, findings)
-    for stretches in () if resolution.tally.failures else proven:
-        yield Split(stretches, listing.context, resolution.rules)
-    yield resolution
+    return resolution
+
+
+def _profile_folders(findings: Findings, listing: Listing) -> None:
+    """Their columns come after the files' own."""
+    values = defaultdict[str, set[str | None]](set)
+    for uri in sorted(findings.layouts):
+        for key, value in _partition(uri, findings, listing).items():
+            values[key].add(value)
+    for rank, (key, texts) in enumerate(values.items()):
+        column = Profile(("\U0010ffff", 0, rank))
+        for text in sorted(filter(None, texts)):
+            column.bare.add(text, listing.context.options.date_format)
+        findings.profiles["folder", key] = Profile(column.first, fields={key: column})
+
+
+def _partition(uri: str, findings: Findings, listing: Listing) -> dict[str, str | None]:
+    """A file's own column goes before a folder of that name."""
+    folders = listing.partition_of(uri)
+    own = {name_key(key) for key in findings.layouts.get(uri, ())} if folders else set()
+    return {key: value for key, value in folders.items() if name_key(key) not in own}
+
+
+def _splits(scanned: Scanned, resolution: Resolution) -> Iterator[Split]:
+    listing, rules, findings = resolution.listing, resolution.rules, scanned.findings
+
+    @cache
+    def lacking(keys: tuple[str, ...]) -> list[str]:
+        present = set(keys)
+        return [rule.column.name for rule in rules if present.isdisjoint(rule.sources)]
+
+    lacks, partitions = {}, {}
+    for uri, keys in findings.layouts.items():
+        if partition := _partition(uri, findings, listing):
+            partitions[uri] = partition
+        if keys and (names := lacking((*keys, *partition))):
+            lacks[shown_name(uri)] = names
+    for split in scanned.splits:
+        yield Split(split, listing.context, rules, lacks, partitions, listing.sets_aside)
 
 
 def _bind(resolution: Resolution, findings: Findings) -> None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from beamload.transforms.formats import extension, format_of
 from beamload.transforms.formats.base import Context, Format, Input, Part, Scan
 from beamload.transforms.reading.inputs import opened
-from beamload.transforms.reading.splits import Listing, Piece
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.reading.listing import Layouts, Listing
+from beamload.transforms.reading.splits import Piece
+from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.profile import Profile
 from beamload.transforms.stores import StoredFile
@@ -39,55 +40,69 @@ class Findings:
     profiles: dict[Hashable, Profile] = field(default_factory=dict)
     formats: dict[str, str] = field(default_factory=dict)
     """Each description, with the first file that it fits."""
+    layouts: dict[str, tuple[str, ...]] = field(default_factory=dict)
     decimal_commas: bool = False
     tally: Tally = field(default_factory=Tally)
 
     def absorb(self, other: "Findings") -> None:
-        self._take_profiles(other.profiles)
+        self._take(other.profiles, other.layouts)
         for description, uri in other.formats.items():
             self.formats[description] = min(uri, self.formats.get(description, uri))
         self.decimal_commas |= other.decimal_commas
         self.tally.absorb(other.tally)
 
     def take_scan(self, scan: Scan) -> None:
-        self._take_profiles(scan.profiles)
+        self._take(scan.profiles, scan.columns)
         self.tally.absorb(scan.tally)
         self.tally.counts.read += scan.records or 0
 
     def take_files(self, kind: Format, parts: Sequence[Part]) -> None:
         uri = min(part.file.uri for part in parts)
-        self.absorb(Findings({}, {kind.describe(): uri}, kind.suggests_decimal_commas))
+        self.absorb(Findings({}, {kind.describe(): uri}, {}, kind.suggests_decimal_commas))
         self.tally.counts.files += len(parts)
         for note in kind.notes():
             self.tally.note(note, uri, len(parts))
 
-    def _take_profiles(self, profiles: dict[Hashable, Profile]) -> None:
+    def _take(self, profiles: dict[Hashable, Profile], layouts: Layouts) -> None:
+        for uri, keys in layouts.items():
+            known = self.layouts.setdefault(uri, keys)
+            self.layouts[uri] = known if known == keys else tuple(dict.fromkeys(known + keys))
         for key, profile in profiles.items():
             self.profiles.setdefault(key, Profile(profile.first)).merge(profile)
 
 
 class Scanned(NamedTuple):
-    """Whole files."""
+    """Whole files, or all the proven ranges of one."""
 
-    stretches: tuple[Stretch, ...]
+    splits: list[tuple[Stretch, ...]]
     findings: Findings
+
+    @property
+    def files(self) -> list[StoredFile]:
+        parts = (part for split in self.splits for stretch in split for part in stretch.parts)
+        return list(dict.fromkeys(part.file for part in parts))
 
 
 def scan(work: Piece | Listing) -> Scanned | Guess | Listing:
     if isinstance(work, Listing):
         return work
-    scanner, parts = Scanner(work.context), work.parts
-    return scanner.scan_files(parts) if parts[0].is_whole else scanner.guess(parts[0])
+    scanner, parts = Scanner(work.context, work.sets_aside), work.parts
+    return (
+        scanner.scan_files([p.file for p in parts])
+        if parts[0].is_whole
+        else scanner.guess(parts[0])
+    )
 
 
 class Scanner:
-    def __init__(self, context: Context) -> None:
-        self.context = context
+    def __init__(self, context: Context, sets_aside: bool) -> None:
+        self.context, self._sets_aside = context, sets_aside
         self._last: tuple[StoredFile, Format] | None = None
 
-    def scan_files(self, parts: Sequence[Part]) -> Scanned:
-        findings, stretches = Findings(), []
-        with findings.tally.catching():
+    def scan_files(self, files: Sequence[StoredFile]) -> Scanned:
+        findings, stretches, tally = Findings(), [], Tally()
+        with tally.catching(files[0].uri if self._sets_aside else None):
+            parts = [Part(file, 0, file.size) for file in files]
             for kind, inputs in groupby(self._opened(parts), self._format_of):
                 taken: list[Part] = []
                 scan = kind.scan(_noting(inputs, taken), self.context)
@@ -96,7 +111,21 @@ class Scanner:
                 findings.take_scan(scan)
                 findings.take_files(kind, taken)
                 stretches.append(_stretch(kind, taken, scan))
-        return Scanned(tuple(stretches), findings)
+        if tally.left_out and len(files) > 1:
+            # Halving finds the damaged ones.
+            halves = [
+                self.scan_files(half)
+                for half in (files[: len(files) // 2], files[len(files) // 2 :])
+            ]
+            findings, stretches = (
+                Findings(),
+                [s for half in halves for split in half.splits for s in split],
+            )
+            for half in halves:
+                findings.absorb(half.findings)
+        elif tally.left_out or tally.failures:
+            return Scanned([], Findings(tally=tally))
+        return Scanned([tuple(stretches)] if stretches else [], findings)
 
     def guess(self, part: Part) -> Guess:
         kind = None
@@ -106,14 +135,16 @@ class Scanner:
             return Guess(
                 part, kind, self._scan(kind, source) if kind.splittable or not part.start else None
             )
+        except UnavailableError:
+            raise
         except LoadError:
             return Guess(part, kind, None)
 
-    def prove(self, guesses: Iterable[Guess], findings: Findings) -> Iterator[Stretch]:
+    def prove(self, guesses: Sequence[Guess]) -> Scanned:
         """A range counts only if it starts where the one before it stopped; else it is redone."""
         position: int | None = 0
-        line = 1
-        with findings.tally.catching():
+        line, findings, splits, tally = 1, Findings(), list[tuple[Stretch, ...]](), Tally()
+        with tally.catching(guesses[0].part.file.uri if self._sets_aside else None):
             for guessed, kind, scan in sorted(guesses, key=lambda guess: guess.part.start):
                 if position is None or position >= guessed.end:
                     continue
@@ -129,7 +160,9 @@ class Scanner:
                 # The proven ranges lie end to end, and cover the file.
                 size = part.file.size
                 end = size if position is None else min(position, size)
-                yield _stretch(kind, [replace(part, end=end)], scan)
+                splits.append((_stretch(kind, [replace(part, end=end)], scan),))
+            return Scanned(splits, findings)
+        return Scanned([], Findings(tally=tally))
 
     def _scan(self, kind: Format, source: Input) -> Scan:
         part = _whole_unless_splittable(kind, source.part)

@@ -1,35 +1,18 @@
-"""From sources to pieces of work, without opening a file."""
+"""From files to pieces of work, without opening a file."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from beamload.transforms import stores
 from beamload.transforms.formats import is_compressed
 from beamload.transforms.formats.base import Context, Part
-from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.reading.listing import Listing
 from beamload.transforms.records import progress
-from beamload.transforms.records.errors import LoadError, UsageError
-from beamload.transforms.records.tally import Tally
-from beamload.transforms.schema.files import load_schema
 from beamload.transforms.stores import StoredFile
-from beamload.transforms.stores.matching import match
 
-MOST_FILES = 1_000_000
-"""In one load, since their names pass through one worker."""
 _FILES_IN_A_PIECE = 500
 _SMALLEST_SPLIT = 8 << 20
 _USUAL_SPLIT = 64 << 20
 _FEWEST_SPLITS, _MANY_SPLITS = 16, 10_000
-
-
-@dataclass
-class Listing:
-    """What is to be read, and how. It travels with the work, for the steps that come after."""
-
-    context: Context
-    files: list[StoredFile] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
 
 
 class Piece(NamedTuple):
@@ -37,51 +20,18 @@ class Piece(NamedTuple):
 
     context: Context
     parts: tuple[Part, ...]
-
-
-def list_files(sources: Sequence[str], options: ReadOptions) -> Listing:
-    """For a reader that knows no table."""
-    listing = Listing(Context(options))
-    with listing.tally.catching():
-        listing.context = plain_context(options)
-        listing.files = matched_files(sources, options, listing.tally)
-    return listing
-
-
-def plain_context(options: ReadOptions) -> Context:
-    if options.format in ("orc", "datastore_backup"):
-        raise UsageError(f"--format {options.format} needs --pushdown into BigQuery.")
-    return Context(options, load_schema(options.schema_, options))
+    sets_aside: bool = False
 
 
 def pieces(listing: Listing) -> Iterator[Piece | Listing]:
-    files = () if listing.tally.failures else listing.files
+    tally = listing.tally
+    files = () if tally.failures else (f for f in listing.files if f.uri not in tally.left_out)
     for group, split_size in _grouped(files, listing.context.options.split_size):
-        yield from (Piece(listing.context, parts) for parts in _parts_of(group, split_size))
+        yield from (
+            Piece(listing.context, parts, listing.sets_aside)
+            for parts in _parts_of(group, split_size)
+        )
     yield listing
-
-
-def matched_files(sources: Sequence[str], options: ReadOptions, tally: Tally) -> list[StoredFile]:
-    """Each file once, however many sources name it."""
-    files: dict[str, StoredFile] = {}
-    for source in map(stores.normalize, sources):
-        found = False
-        for file in match(source, options):
-            found = True
-            files.setdefault(file.uri, file)
-            if len(files) > MOST_FILES:
-                raise LoadError(
-                    f"With {source} the load has more than {MOST_FILES:,} files, which is the "
-                    "limit. Load them folder by folder."
-                )
-        if not found and options.if_no_files == "fail":
-            raise LoadError(
-                f"No file matches {source}. Check the path, or pass --if-no-files skip if that "
-                "is expected."
-            )
-        if not found:
-            tally.note(f"No file matches {source}.")
-    return list(files.values())
 
 
 def _grouped(

@@ -12,6 +12,8 @@ class BeamloadError(Exception):
 
     reports: Sequence[Any] = ()
     """The `LoadReport` of each table, where a launcher got them."""
+    report: Any = None
+    """What `load` or `check` found, where one of them raised this."""
 
 
 class UsageError(BeamloadError, ValueError):
@@ -24,6 +26,10 @@ class LoadError(BeamloadError):
 
 class UnavailableError(LoadError):
     """A service gave no answer, so what was asked of it may or may not have been done."""
+
+
+class FetchError(LoadError):
+    """A store would not give a file's bytes, which says nothing about the file's content."""
 
 
 def excerpt(value: object, limit: int = 60) -> str:

@@ -17,6 +17,8 @@ REJECT_FIELDS = {
     "record": "STRING",
     "record_base64": "STRING",
 }
+TELLING = 1000
+"""A load that is sure to fail still goes on to so many rejects, which tell the cause."""
 # Teradata would refuse these in the table of rejects too.
 _PLANE_ENDS = "".join(chr(plane << 16 | end) for plane in range(17) for end in (0xFFFE, 0xFFFF))
 NONCHARACTER = re.compile(f"[\ufdd0-\ufdef{_PLANE_ENDS}]")

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from beamload.transforms.records.errors import BeamloadError, LoadError
 
+MOST_FILES = 1000
+
 
 @dataclass
 class LoadReport:
@@ -17,6 +19,10 @@ class LoadReport:
     rows_rejected: int = 0
     files_loaded: int = 0
     files_skipped: int = 0
+    files_set_aside: int = 0
+    files_passed_over: int = 0
+    files: list[dict[str, Any]] = field(default_factory=list)
+    """At most `MOST_FILES`, the troubled ones first."""
     rows_inserted: int | None = None
     rows_updated: int | None = None
     rows_deleted: int | None = None

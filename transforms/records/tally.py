@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from beamload.transforms.records.errors import BeamloadError, LoadError, plural
+from beamload.transforms.records.errors import BeamloadError, LoadError, UnavailableError, plural
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.records.rejects import Reject
 
+LOADED, SET_ASIDE, COPY, EMPTY = "loaded", "set_aside", "copy", "empty"
+"""What becomes of a file."""
 _EXAMPLES = 5
 _MOST_NOTES = 2000
 
@@ -17,6 +19,7 @@ _MOST_NOTES = 2000
 class Counts:
     files: int = 0
     files_skipped: int = 0
+    files_passed_over: int = 0
     read: int = 0
     """Records, each of which is then blank, emitted or rejected by the reader."""
     blank: int = 0
@@ -71,8 +74,8 @@ class Tally:
     """The first few rejects."""
     files: defaultdict[str, FileCounts] = field(default_factory=lambda: defaultdict(FileCounts))
     """Rows of no known file are under the empty name."""
-    bad_files: dict[str, str] = field(default_factory=dict)
-    """Those that are set aside, each with the reason."""
+    left_out: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The files that are to give no rows, each with its status and the reason."""
 
     def absorb(self, other: "Tally") -> None:
         self.counts.absorb(other.counts)
@@ -83,7 +86,7 @@ class Tally:
         self._show(other.examples)
         for uri, counts in other.files.items():
             self.files[uri].absorb(counts)
-        self.bad_files = other.bad_files | self.bad_files if other.bad_files else self.bad_files
+        self.left_out.update(other.left_out)
 
     def note(self, text: str, file: str = "", count: int = 1) -> None:
         if text in self.notes or len(self.notes) < _MOST_NOTES:
@@ -107,13 +110,28 @@ class Tally:
         if rejects:
             self.examples = sorted(self.examples + rejects, key=lambda r: r.order)[:_EXAMPLES]
 
+    def bad_file(self, uri: str, reason: str, *, sets_aside: bool) -> None:
+        if sets_aside:
+            self.left_out.setdefault(uri, (SET_ASIDE, reason))
+        elif len(self.failures) < _EXAMPLES:
+            self.failures.append(LoadError(reason))
+
     @contextmanager
-    def catching(self) -> Iterator[None]:
-        """Records an expected failure, so that the graph goes on to the step that cleans up."""
+    def catching(self, suspect: str | None = None) -> Iterator[None]:
+        """Records an expected failure, so that the graph goes on to the step that cleans up.
+
+        If it lies in the content of the `suspect`, that file is set aside instead. A service that
+        is unavailable is raised at once, so that the runner tries the step again.
+        """
         try:
             yield
+        except UnavailableError:
+            raise
         except BeamloadError as failure:
-            self.failures.append(type(failure)(str(failure)))
+            if suspect and type(failure) is LoadError:
+                self.bad_file(suspect, str(failure), sets_aside=True)
+            else:
+                self.failures.append(type(failure)(str(failure)))
 
     def note_lines(self) -> list[str]:
         lines = []

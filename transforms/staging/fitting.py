@@ -8,6 +8,7 @@ import pyarrow as pa
 from beamload.transforms.records.origins import ORIGINS_KEY, Origins
 from beamload.transforms.schema.binding import find, rules_for
 from beamload.transforms.schema.columns import Schema, arrow_schema
+from beamload.transforms.schema.evolution import aligned
 from beamload.transforms.staging.changes import check_order, missing_values
 from beamload.transforms.staging.intake import LOAD_COLUMNS, Intake, Writer, stamped
 from beamload.transforms.staging.receipt import Receipt, Staged
@@ -47,11 +48,12 @@ class _Fitter:
         plan, merge = self.plan, self.plan.merge
         self._picky = tuple(filter(self.warehouse.is_picky, plan.columns))
         self._key, self._order = (merge.key, merge.order) if merge else ((), ())
-        given = among(plan.table_columns, self.staged.columns) if merge else ()
+        self._aligned = aligned(self.staged.columns, plan.columns)
+        given = among(plan.table_columns, self._aligned) if merge else ()
         self._required = tuple(column for column in given if column.mode == "REQUIRED")
 
     def fits(self) -> bool:
-        if self.staged.columns != self.plan.columns:
+        if not self.staged.columns == self.plan.columns == self._aligned:
             return False
         texts = (column for column in self._order if column.type == "STRING")
         marks = (GONE,) if self._required and GONE in self.plan.columns else ()
@@ -66,17 +68,15 @@ class _Fitter:
         origins = Origins.concat([*map(Origins.decode, lines)] or [Origins.unknown(file.rows)])
         intake.receipt.tally.count_staged(origins, -1)
         for original in batches(parquet):
-            where, start, batch = (
-                origins[start : start + len(original)],
-                start + len(original),
-                original,
-            )
+            where, batch = origins[start : start + len(original)], original
+            start += len(original)
             added: Schema = ()
             if not options.load_columns and all(find(columns, c.name) for c in LOAD_COLUMNS):
                 batch, added = stamped(batch, self.run), LOAD_COLUMNS
             if LAYOUT in columns:
-                layout = np.full(len(batch), layout_of((*given, *LOAD_COLUMNS)))
-                batch, added = batch.append_column(LAYOUT.arrow_field, pa.array(layout)), (*added, LAYOUT)
+                layout = np.full(len(batch), layout_of((*self._aligned, *LOAD_COLUMNS)))
+                batch = batch.append_column(LAYOUT.arrow_field, pa.array(layout))
+                added += (LAYOUT,)
             source = (*(column for column in given if not find(added, column.name)), *added)
             rules = rules or rules_for(source, columns, truncate=options.truncate_nanoseconds)
             arrays, problems = cast_columns(batch.columns, batch.schema, rules, len(batch))

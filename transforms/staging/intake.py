@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 
 from beamload.transforms.records.origins import Origins, lacks_of, order_of, origins_of
-from beamload.transforms.records.rejects import REJECT_FIELDS, Reject
+from beamload.transforms.records.rejects import REJECT_FIELDS, TELLING, Reject
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Column, Schema, arrow_schema
+from beamload.transforms.schema.columns import SOURCE_FILE, Column, Schema, arrow_schema
 from beamload.transforms.staging.changes import as_given, marked, missing_values
 from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.staging.run import Run
@@ -21,7 +21,7 @@ from beamload.transforms.warehouses.base import Warehouse
 
 REJECT_COLUMNS = tuple(Column(*field) for field in REJECT_FIELDS.items())
 LOAD_COLUMNS = (Column("_load_id", "STRING"), Column("_loaded_at", "TIMESTAMP"))
-_REJECTS_AT_ONCE, _TELLING = 10_000, 1000
+_REJECTS_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,13 @@ class Writer:
     """The address for rejects, if they are not to go into a table."""
     rehearses: bool = False
     """It is for `check`: it counts every reject, and leaves the warehouse as it is."""
+    sets_aside: bool = False
+    """Bad files are left out, so a load goes on past any number of rejects."""
 
     @property
     def most_rejects(self) -> float:
         """Past so many the load is sure to fail, and enough is known to say why."""
-        return math.inf if self.rehearses else max(self.max_bad_records, _TELLING)
+        return math.inf if self.rehearses or self.sets_aside else max(self.max_bad_records, TELLING)
 
 
 class Intake:
@@ -95,6 +97,7 @@ class Intake:
                 batch, Origins.unknown(len(batch)), (), truncate=options.truncate_nanoseconds
             )
         self.reject(rejects)
+        self._note_sources(batch)
         if options.load_columns:
             batch = stamped(batch, self._run)
         if not options.key:
@@ -108,6 +111,11 @@ class Intake:
             some = marked(some, columns, options) if options.delete_when else some
             self.stager.add(some, _columns(some), where, order)
         return None
+
+    def _note_sources(self, batch: pa.RecordBatch) -> None:
+        if SOURCE_FILE in batch.column_names and None not in self.receipt.source_files:
+            values, seen = batch[SOURCE_FILE], self.receipt.source_files
+            seen.update(values.unique().to_pylist() if values.type == pa.string() else [None])
 
     def _stage_rejects(self) -> None:
         rows, self._waiting = [reject.as_row(self._run.load_id) for reject in self._waiting], []

@@ -22,10 +22,13 @@ class Receipt:
     """Each schema that was staged, and the same with what its rows showed."""
     rejects: dict[str | None, "Receipt"] = field(default_factory=dict)
     """The staged rejects, by the address that they go to. None is the table of rejects."""
+    source_files: set[str | None] = field(default_factory=set)
+    """The values of `_source_file`, which a transform may have altered."""
 
     def absorb(self, other: "Receipt") -> None:
         self.tally.absorb(other.tally)
         self.files += other.files
+        self.source_files |= other.source_files
         for schema in other.schemas.values():
             self.note_schema(schema)
         for address, rejects in other.rejects.items():
@@ -49,5 +52,6 @@ def _both(one: Column, other: Column) -> Column:
         one,
         fields=tuple(map(_both, one.fields, other.fields)),
         longest=max(one.longest, other.longest),
+        untyped=one.untyped and other.untyped,
         has_nulls=one.has_nulls or other.has_nulls,
     )

@@ -124,4 +124,6 @@ def with_facts(column: Column, values: pa.ChunkedArray) -> Column:
         fields = tuple(map(with_facts, fields, structs.drop_null().flatten()))
     elif values.type in (pa.string(), pa.binary()):
         longest = pc.max(pc.binary_length(values)).as_py() or 0
-    return replace(column, has_nulls=has_nulls, longest=longest, fields=fields)
+    items = pc.list_flatten(values) if column.untyped and column.mode == "REPEATED" else values
+    untyped = column.untyped and items.null_count == len(items)
+    return replace(column, has_nulls=has_nulls, longest=longest, fields=fields, untyped=untyped)

@@ -30,9 +30,10 @@ __all__ = [
     "write_bytes",
 ]
 
+_AZURE = r"(az|azfs|abfss?|wasbs?)://|https://[^/]+\.(blob|dfs)\.(core|fabric)\.|/az/"
 _STORES = {
     r"gs://": "gcs:GcsStore",
-    r"(az|azfs|abfss?|wasbs?)://|https://[^/]+\.(blob|dfs)\.core\.|/az/": "azure.store:AzureStore",
+    _AZURE: "azure.store:AzureStore",
     r"(?!file:)\w[\w+.-]+://": "beam:BeamStore",
     r"": "local:LocalStore",
 }

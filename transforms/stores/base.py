@@ -80,6 +80,17 @@ class Store(ABC):
     def delete(self, uris: Iterable[str]) -> None:
         """Removes files; one that is already gone is no error."""
 
+    def move_version(self, file: StoredFile, target: str) -> None:
+        """Moves just this version, to a name that is free; else it raises `Changed`."""
+        with self.create_if(target, None) as stream:
+            stream.writelines(self.blocks(file))
+        self.delete_version(file)
+
+    def delete_version(self, file: StoredFile) -> None:
+        """A later version stays."""
+        if (now := self.stat(file.uri)) and now.version == file.version:
+            self.delete([file.uri])
+
     def blocks(self, file: StoredFile) -> Iterator[bytes]:
         for start in range(0, file.size, CHECKSUM_BLOCK):
             yield self.read(file, start, min(start + CHECKSUM_BLOCK, file.size))

@@ -90,6 +90,19 @@ class LocalStore(Store):
             Path(target).parent.mkdir(parents=True, exist_ok=True)
             Path(source).replace(target)
 
+    def move_version(self, file: StoredFile, target: str) -> None:
+        with _explained("write", target):
+            Path(target).parent.mkdir(parents=True, exist_ok=True)
+            with _locked(Path(target).parent):
+                if os.path.lexists(target):
+                    raise Changed(target)
+                if (now := self.stat(file.uri)) is None or now.version != file.version:
+                    raise replaced_error(file)
+                if Path(file.uri).lstat().st_dev == Path(target).parent.stat().st_dev:
+                    Path(file.uri).rename(target)
+                    return
+        super().move_version(file, target)
+
     def delete(self, uris: Iterable[str]) -> None:
         for uri in uris:
             with _explained("delete", uri):

@@ -1,7 +1,7 @@
 """Which files a path, folder or glob names, the same way in every store."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 
 from beamload.transforms.options.access import Access
@@ -10,35 +10,48 @@ from beamload.transforms.stores import StoredFile, store_for
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-def match(source: str, access: Access) -> Iterator[StoredFile]:
-    """The files of a normalized source, lazily.
+def match(
+    source: str, access: Access, see: Callable[[str], None] = lambda uri: None
+) -> Iterator[StoredFile]:
+    """The files of a normalized source, lazily. `see` is shown each name that is listed.
 
     A name that exists is taken literally, brackets and all. A folder is read to any depth. In a
     glob `*` stops at a slash and `**` does not. Like Spark and Hive, both pass over names that
     start with `.` or `_`, such as `_SUCCESS`, unless the pattern spells that character out.
     """
+
+    def listed(prefix: str, pattern: list[str]) -> Iterator[StoredFile]:
+        base = prefix.rfind("/") + 1
+        for file in store.list(prefix):
+            see(file.uri)
+            if _matches(pattern, file.uri[base:].split("/")):
+                yield file
+
     store = store_for(source, access)
     literal = not re.search(r"[*?]", source)
     if literal and not source.endswith("/") and (file := store.stat(source)):
         yield file
         return
     found = False
-    if literal:
-        folder = source.rstrip("/") + "/"
-        for file in store.list(folder):
-            if _matches(["**", "*"], file.uri[len(folder) :].split("/")):
-                found = True
-                yield file
+    for file in listed(source.rstrip("/") + "/", ["**", "*"]) if literal else ():
+        found = True
+        yield file
     if not found and (wildcard := _WILDCARD.search(source)):
         prefix = source[: wildcard.start()]
-        base = prefix.rfind("/") + 1
-        pattern = (source[base:] + "**" * source.endswith("/")).split("/")
+        pattern = (source[prefix.rfind("/") + 1 :] + "**" * source.endswith("/")).split("/")
         # `**` stands for folders, so a last `**` is `**/*`, and `**.csv` is `**/*.csv`.
         if pattern[-1].startswith("**"):
             pattern[-1:] = ["**", pattern[-1][1:]]
-        for file in store.list(prefix):
-            if _matches(pattern, file.uri[base:].split("/")):
-                yield file
+        yield from listed(prefix, pattern)
+
+
+def root_of(source: str, uri: str) -> str:
+    """The source's fixed folder, which one of its files lies in, with its last slash."""
+    folder = source.rstrip("/") + "/"
+    if uri.startswith(folder):
+        return folder
+    fixed = source if uri == source else _WILDCARD.split(source, maxsplit=1)[0]
+    return fixed[: fixed.rfind("/") + 1]
 
 
 def _matches(pattern: list[str], names: list[str]) -> bool:

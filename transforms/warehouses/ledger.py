@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from beamload.transforms.records.errors import LoadError, shown_name
+from beamload.transforms.records.tally import LOADED
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema
 from beamload.transforms.stores import StoredFile
 
@@ -23,7 +24,6 @@ _LONGEST_PARAMETER = 1_000_000
 """In characters. BigQuery limits a request to 10 MB."""
 WITH_SOURCE = "+source"
 """Ends `Load.reading` if the rows have source columns."""
-LOADED, SET_ASIDE, COPY, EMPTY = "loaded", "set_aside", "copy", "empty"
 NOTE = "note"
 """The action of an entry that changed no row: it has only facts, or files that did not load."""
 LEDGER_COLUMNS = (

@@ -7,9 +7,10 @@ from itertools import takewhile
 from typing import Protocol
 
 from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.tally import LOADED
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Schema
-from beamload.transforms.warehouses.ledger import LOADED, NOTE, Load
+from beamload.transforms.warehouses.ledger import NOTE, Load
 
 
 @dataclass(frozen=True)

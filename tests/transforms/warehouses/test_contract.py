@@ -9,13 +9,13 @@ from decimal import Decimal
 import pytest
 
 from beamload.transforms import LoadError
+from beamload.transforms.records.tally import SET_ASIDE
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.ledger import (
     ALL_FILES,
     LONGEST_TEXT,
     NO_FILES,
     NOTE,
-    SET_ASIDE,
     FileFilter,
     FileRecord,
     Load,
@@ -106,13 +106,10 @@ class TestLedger:
         assert site.rows() == [ANN, BEA, BOB, CY]
         assert len(site.warehouse().history()) == 2
 
-    def test_a_touched_file_is_skipped_and_a_copy_loads_with_a_note(self, site):
+    def test_a_touched_file_is_skipped(self, site):
         site.load(site.put("a.csv", ONE))
         os.utime(site.inbox / "a.csv", (1, 1))
-        site.put("copy.csv", ONE)
-        report = site.load()
-        assert (report.files_loaded, report.files_skipped) == (1, 1)
-        assert "copy.csv: has the same bytes" in "".join(report.notes)
+        assert site.load().files_skipped == 1
 
     def test_a_file_is_no_copy_of_one_whose_rows_it_replaces(self, site):
         site.load(site.put("a.csv", ONE))

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 import tenacity
 
-from beamload.transforms.loading.planning import fit, plan
+from beamload.transforms.loading.planning import approve, fit, plan
 from beamload.transforms.loading.publishing import publish, settle
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
@@ -66,7 +66,9 @@ class Planned:
         )
 
     def publish(self):
-        self.draft = publish([fit(work, self.writer) for work in self.works], self.writer)
+        self.draft = publish(
+            approve([fit(work, self.writer) for work in self.works], self.writer), self.writer
+        )
         return settle(self.draft, self.writer)
 
 

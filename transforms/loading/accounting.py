@@ -1,0 +1,91 @@
+"""What became of each file: which turned out bad, and what the ledger and the report say."""
+
+from collections.abc import Sequence
+from heapq import nsmallest
+from itertools import chain
+from typing import Any
+
+from beamload.transforms.loading.choosing import TERMS
+from beamload.transforms.loading.surveying import Survey
+from beamload.transforms.records.errors import LoadError, plural, printable
+from beamload.transforms.records.report import MOST_FILES
+from beamload.transforms.records.tally import LOADED, SET_ASIDE, FileCounts, Tally
+from beamload.transforms.staging.intake import Writer
+from beamload.transforms.warehouses.ledger import LONGEST_TEXT, FileRecord
+
+UNCOUNTED = "uncounted"
+"""The fact that the ledger's counts no longer add up to the table's rows."""
+
+
+def unfit_files(survey: Survey, tally: Tally, writer: Writer) -> dict[str, str]:
+    """The files that reading showed to be bad, each with the reason."""
+    unfit = {
+        uri: why for uri, (_, why) in tally.left_out.items() if uri not in survey.tally.left_out
+    }
+    read = [file.uri for file in survey.files if file.uri not in tally.left_out]
+    if (
+        not tally.failures
+        and not tally.counts.abandoned
+        and not writer.warehouse.options.allow_empty
+    ):
+        for uri in survey.choice.replacing.intersection(read):
+            if not tally.files[uri].emitted:
+                unfit[uri] = (
+                    f"{uri} now has no rows, so --if-changed replace would only delete its earlier "
+                    "ones. Pass --allow-empty if that is meant."
+                )
+    if survey.sets_aside:
+        # The worst first, until the others are within the limit.
+        bearers = [uri for uri in read if uri in tally.files and uri not in unfit]
+        excess = sum(tally.files[uri].rejected for uri in bearers) - writer.max_bad_records
+        for uri in sorted(bearers, key=lambda uri: -tally.files[uri].rejected):
+            if excess <= 0:
+                break
+            counts = tally.files[uri]
+            excess -= counts.rejected
+            unfit[uri] = (
+                f"{plural(counts.rejected, 'record')} could not be loaded exactly, and "
+                f"--max-bad-records is {writer.max_bad_records}. {counts.first_reject}"
+            )
+    return unfit
+
+
+def records_of(survey: Survey, tally: Tally) -> tuple[FileRecord, ...]:
+    """The ledger's rows. Raises if no new file is good."""
+    # After a transform of the user's own, only the reader knows which file gave what.
+    traced = not tally.files.get("", FileCounts()).staged
+    records = []
+    for file in sorted(file for file in survey.files if file.size):
+        if file.uri in tally.left_out:
+            status, reason = tally.left_out[file.uri]
+            records.append(FileRecord.of(file, status, 0, 0, printable(reason)[:LONGEST_TEXT]))
+        else:
+            counts = tally.files.get(file.uri) or FileCounts()
+            rows = counts.staged if traced else counts.emitted
+            records.append(FileRecord.of(file, LOADED, rows, counts.rejected))
+    bad = [str(record.reason) for record in records if record.status == SET_ASIDE]
+    none_good = all(record.status != LOADED for record in records)
+    if bad and none_good and not survey.request.batch and not tally.failures:
+        raise LoadError("\n  ".join(["Every new file is bad, so nothing was loaded.", *bad[:5]]))
+    return tuple(records)
+
+
+def terms_fact(survey: Survey, records: Sequence[FileRecord]) -> dict[str, str]:
+    """So that a file that was left out is tried again under other options."""
+    return {TERMS: survey.terms} if any(record.status != LOADED for record in records) else {}
+
+
+def listed(records: Sequence[FileRecord], survey: Survey) -> list[dict[str, Any]]:
+    """For the report."""
+    skipped = (
+        earlier._replace(rows_loaded=0, rows_rejected=0, status="skipped")
+        for _, earlier in survey.choice.skipped
+    )
+
+    def trouble(record: FileRecord) -> tuple[bool, ...]:
+        calm = record.status != SET_ASIDE, not record.rows_rejected, not record.reason
+        return *calm, record.status == "skipped"
+
+    keys = "uri", "status", "rows_loaded", "rows_rejected", "reason"
+    shown = nsmallest(MOST_FILES, chain(records, skipped), key=trouble)
+    return [{key: getattr(record, key) for key in keys} for record in shown]

@@ -1,0 +1,56 @@
+"""Moves the files that have landed. A run moves skipped files too, which a crash may have left."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count
+
+from beamload.transforms import stores
+from beamload.transforms.loading.surveying import Survey
+from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError, plural
+from beamload.transforms.records.tally import SET_ASIDE
+from beamload.transforms.stores import StoredFile
+from beamload.transforms.warehouses.ledger import FileRecord
+
+_AT_ONCE = 16
+
+
+def archive(survey: Survey, records: Sequence[FileRecord]) -> list[str]:
+    """Gives notes. A file that was set aside stays where it is."""
+    folder, access = str(survey.request.ledger.archive_to).rstrip("/"), survey.request.reading
+    pairs = [*((record.stored, record) for record in records), *survey.choice.skipped]
+    files = [file for file, record in pairs if record.status != SET_ASIDE]
+
+    def moved(file: StoredFile) -> str | None:
+        try:
+            _move(file, f"{folder}/{survey.path_of(file.uri)}", access)
+        except LoadError as error:
+            return f"{file.uri} has landed, but was not archived: {error}"
+        return None
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        troubles = list(filter(None, pool.map(moved, files)))
+    done = len(files) - len(troubles)
+    return [f"Moved {plural(done, 'file')} to {folder}/."] * bool(done) + troubles[:5]
+
+
+def _move(file: StoredFile, wanted: str, access: Access) -> None:
+    """If another file has the name, a.csv becomes a~2.csv."""
+    source, target_store = stores.store_for(file.uri, access), stores.store_for(wanted, access)
+    folder, _, name = wanted.rpartition("/")
+    stem, dot, rest = name.partition(".")
+    for number in count(1):
+        target = f"{folder}/{stem}~{number}{dot}{rest}" if number > 1 else wanted
+        if (there := target_store.stat(target)) is None:
+            with suppress(stores.Changed):
+                if source is target_store:
+                    return source.move_version(file, target)
+                with target_store.create_if(target, None) as stream:
+                    stream.writelines(source.blocks(file))
+            there = target_store.stat(target)
+        if there and there.size == file.size:
+            checksum = source.checksum(file)
+            if target_store.checksum(there, checksum) == checksum:
+                return source.delete_version(file)
+    return None

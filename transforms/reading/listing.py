@@ -1,0 +1,176 @@
+"""Which files the sources stand for: not those that are unfinished, excluded, young or no data."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from itertools import islice
+from urllib.parse import unquote
+
+from beamload.transforms import stores
+from beamload.transforms.formats import extension
+from beamload.transforms.formats.base import Context
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.tally import Tally
+from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.files import load_schema
+from beamload.transforms.stores import StoredFile
+from beamload.transforms.stores.matching import match, root_of
+
+MOST_FILES = 1_000_000
+"""In one load, since their names pass through one worker."""
+_NO_DATA = {
+    "is an unfinished upload": r"~\$.*|.*(~|\.(part|partial|filepart|tmp|temp|crdownload|download"
+    r"|uploading|inprogress|incomplete|_copying_|swp|lock))",
+    "describes data, and is none": r"(read_?me([-_.].*)?|licen[cs]e|changelog|(md5|sha\d*)sums?"
+    r"|checksums?)(?<!\.csv)(\.txt)?|(.*[-_.])?manifest(-files|-summary)?(\.(json|txt|xml|ya?ml))?"
+    r"|thumbs\.db|desktop\.ini|.*\.(md|rst|md5|md5sum|sha\d*(sum)?|crc|checksum|sig|avsc|done|ok"
+    r"|ready|success|trigger)",
+}
+_ANY_NO_DATA = re.compile(
+    "|".join(f"(?P<kind{n}>{p})" for n, p in enumerate(_NO_DATA.values())), re.I
+)
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
+_TABLE_LOG = re.compile(r"(.*/)(?:(_delta_log|\.hoodie)/|(metadata)/[^/]*\.metadata\.json)")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+Layouts = Mapping[str, tuple[str, ...]]
+"""Each file's own columns, by their source keys."""
+
+
+@dataclass
+class Listing:
+    """What is to be read, and how. It travels with the work, for the steps that come after."""
+
+    context: Context
+    files: list[StoredFile] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    roots: set[str] = field(default_factory=set)
+    """The sources' fixed folders."""
+    young: list[StoredFile] = field(default_factory=list)
+    sets_aside: bool = False
+    """A bad file is left out, where it would fail the load."""
+
+    def vet(self, layouts: Layouts) -> None:
+        """Takes in the columns that the scan found in each file. A load may find a file bad."""
+
+    def check(self, columns: Schema) -> None:
+        """Raises what a load has against these types."""
+
+    def path_of(self, uri: str) -> str:
+        """Below the fixed folder."""
+        ends = (slash.end() for slash in re.finditer("/", uri))
+        return uri[next(end for end in ends if uri[:end] in self.roots) :]
+
+    def partition_of(self, uri: str) -> dict[str, str | None]:
+        """The KEY=VALUE folders in its path."""
+        if "=" not in uri or self.context.options.no_partition_columns:
+            return {}
+        pairs = (folder.partition("=") for folder in self.path_of(uri).split("/")[:-1])
+        return {
+            unquote(key): None if value in ("", _NULL_PARTITION) else unquote(value)
+            for key, equals, value in pairs
+            if key and equals
+        }
+
+    def take(self, sources: Sequence[str], outside: Sequence[str] = ()) -> None:
+        """Each file once, however many sources name it, and none from the folders `outside`."""
+        options, seen, latest = self.context.options, set[str](), time.time()
+        for source in map(stores.normalize, sources):
+            names: list[str] = []
+            files = [
+                f for f in match(source, options, names.append) if not f.uri.startswith((*outside,))
+            ]
+            if not files:
+                if options.if_no_files == "fail":
+                    raise LoadError(
+                        f"No file matches {source}. Check the path, or pass --if-no-files skip if "
+                        "that is expected."
+                    )
+                self.tally.note(f"No file matches {source}.")
+                continue
+            root = root_of(source, files[0].uri)
+            self.roots.add(root)
+            named = files[0].uri == source
+            if not named:
+                _refuse_tables(source, root, files, names, options)
+            # A pattern such as *.tmp asks for just those.
+            wanted = named or _ANY_NO_DATA.fullmatch(re.sub(r".*/|[*?]", "", source))
+            for file in (file for file in files if file.uri not in seen):
+                seen.add(file.uri)
+                why = None if wanted else _why_no_data(file.uri)
+                if _is_excluded(file.uri, root, options.exclude):
+                    why = "--exclude names it"
+                elif (
+                    not why and options.min_age and latest - (file.modified or 0) < options.min_age
+                ):
+                    why = "it is younger than --min-age"
+                    self.young.append(file)
+                self.pass_over(file, why) if why else self.files.append(file)
+            if len(self.files) > MOST_FILES:
+                raise LoadError(
+                    f"With {source} the load has more than {MOST_FILES:,} files, which is the "
+                    "limit. Load them folder by folder."
+                )
+
+    def pass_over(self, file: StoredFile, why: str) -> None:
+        self.tally.counts.files_passed_over += 1
+        self.tally.note(f"passed over, since {why}.", file.uri)
+
+
+def list_files(sources: Sequence[str], options: ReadOptions) -> Listing:
+    """For a reader that knows no table."""
+    listing = Listing(Context(options))
+    with listing.tally.catching():
+        listing.context = plain_context(options)
+        listing.take(sorted(sources))
+    return listing
+
+
+def plain_context(options: ReadOptions) -> Context:
+    if options.format in ("orc", "datastore_backup"):
+        raise UsageError(f"--format {options.format} needs --pushdown into BigQuery.")
+    return Context(options, load_schema(options.schema_, options))
+
+
+def _why_no_data(uri: str) -> str | None:
+    found = _ANY_NO_DATA.fullmatch(uri.rpartition("/")[2])
+    return f"its name says that it {[*_NO_DATA][found['kind0'] is None]}" if found else None
+
+
+def _is_excluded(uri: str, root: str, patterns: Sequence[str]) -> bool:
+    """A pattern may match the whole address, or any run of folders with or without the name."""
+    return any(
+        fnmatchcase(f"/{uri[len(root) :]}/", f"*/{pattern.strip('/')}/*")
+        or fnmatchcase(uri, pattern)
+        for pattern in patterns
+    )
+
+
+def _refuse_tables(
+    source: str, root: str, files: Sequence[StoredFile], names: Sequence[str], options: ReadOptions
+) -> None:
+    """Their folders keep files whose rows have since been changed or deleted."""
+    parquet = [file.uri for file in files if extension(file.uri) == "parquet"]
+    if not parquet:
+        return
+    top = re.sub(r"(?<=/)(data/)?([^/]+=[^/]*/)*$", "", root, count=1)
+    if top != root or source[len(root) :][:1] not in "*":
+        # The listing has not shown what lies beside these files.
+        store = stores.store_for(root, options)
+        with suppress(LoadError):
+            names = [
+                *names,
+                *(f.uri for log in _TABLE_LOGS for f in islice(store.list(f"{top}{log}/"), 100)),
+            ]
+    for log in filter(None, map(_TABLE_LOG.match, names)):
+        folder, name = log[1], log[2] or log[3]
+        if name not in options.exclude and any(uri.startswith(folder) for uri in parquet):
+            raise LoadError(
+                f"{folder} is a {_TABLE_LOGS[name]} table, so some of its files may hold rows that "
+                "were since changed or deleted. Export it to plain Parquet, or pass --exclude "
+                f"{name} to load every file as it is."
+            )
