@@ -14,7 +14,8 @@ _KNOWN = set(
     DataTypeParam Delete Distinct EQ Exists From GT GTE Group Having Identifier If In Insert Is Join
     LT LTE Length Like Limit Literal Lower Max Merge Min Mul NEQ Neg Not Null Nullif Or Order
     Ordered Paren Placeholder Rank RowNumber Schema Select Star StrToDate Sub Subquery Sum Table
-    TableAlias Trim Tuple Update Upper Values When Whens Where Window""".split()  # noqa: SIM905
+    TableAlias Trim Tuple Update Upper Values When Whens Where Window WindowSpec FirstValue Pad
+    Qualify""".split()  # noqa: SIM905
 )
 _FUNCTIONS = {"OREPLACE": "replace", "BYTES": "octet_length", "CHARACTER_LENGTH": "length"}
 _FUNCTIONS |= {"REGEXP_SIMILAR": "similar_to", "LARGEVALUE": "large_value"}
@@ -83,6 +84,10 @@ def check(tree, target, tables):
         for column in () if setting or subquery else node.find_all(exp.Column):
             if column.name.lower() in lobs:
                 raise Refused(5690, column.name)
+    for case in tree.find_all(exp.Case):
+        for value in [branch.args["true"] for branch in case.args["ifs"]] + [case.args["default"]]:
+            if isinstance(value, exp.Column) and value.name.lower() in lobs:
+                raise Refused(5690, f"{value.name} in a CASE")
     if isinstance(tree, exp.Merge):
         matched = {column.name.lower() for column in tree.args["on"].find_all(exp.Column)}
         update = tree.args["whens"].find(exp.Update)

@@ -2,13 +2,15 @@
 
 Teradata cannot change a column's type, and a transaction may hold one DDL statement, as its last.
 So a replace that changes a type fills a stand-by column, drops the old one as it commits, and
-then gives the stand-by its name.
+then gives the stand-by its name. A column with no values changes its type the same way.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
+from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.teradata.catalog import Layout
 from beamload.transforms.warehouses.teradata.sql import literal, quoted
@@ -77,23 +79,46 @@ def check_limits(table: str, columns: Schema) -> None:
         )
 
 
+def check_comparable(columns: Schema, wanted: Sequence[str], option: str) -> None:
+    for column in filter(None, (find(columns, name) for name in wanted)):
+        if (kind := Native.of(column).name) in LOBS:
+            raise LoadError(
+                f"{option} names {column.name}, a {kind} column, which Teradata cannot compare or "
+                "index. Choose another."
+            )
+
+
+def primary_index(columns: Schema, options: TeradataOptions) -> list[str]:
+    """Of a new table, in the columns' own spelling."""
+    found = {name: find(columns, name) for name in options.primary_index or options.key}
+    if missing := [name for name, column in found.items() if column is None]:
+        known = ", ".join(column.name for column in columns[:20])
+        raise LoadError(
+            f"--primary-index names {missing[0]}, which is not among the columns: {known}."
+        )
+    return [column.name for column in found.values() if column]
+
+
 def alterations(
     name: str,
     target: str,
     layout: Layout,
     wanted: Schema,
     widths: Mapping[str, int],
-    *,
     replacing: bool,
+    blank: Collection[str] = (),
 ) -> Alterations:
-    """`widths` are the true lengths of the input's values: a column grows only if it must."""
+    """`widths` are the true lengths of the input's values: a column grows only if it must.
+
+    The `blank` columns hold no value, so that any load may change their type.
+    """
     result, alter = Alterations(), f"ALTER TABLE {target} "
     added, widened, relaxed = [], [], []
     kept = set()
     for column in wanted:
         known = layout.column(column.name)
         if known and not _same_type(known, column):
-            if not replacing:
+            if not replacing and known.name not in blank:
                 raise LoadError(
                     f"Column {known.name} of {name} became {known.type_name} while the load was "
                     "reading, so nothing was changed. Run the load again."
@@ -111,7 +136,8 @@ def alterations(
             widened.append(wider)
         if known.mode == "REQUIRED" and column.mode != "REQUIRED":
             relaxed.append(known)
-    dropped = [c for c in layout.columns if replacing and c.name.lower() not in kept]
+    unwanted = (c for c in layout.columns if replacing or c.name in result.stand_bys)
+    dropped = [column for column in unwanted if column.name.lower() not in kept]
     for column in dropped:
         if Native.of(column).indexed:
             raise LoadError(
@@ -128,6 +154,9 @@ def alterations(
     result.before += comments(target, tuple(added))
     if dropped:
         result.last = alter + ", ".join(f"DROP {quoted(column.name)}" for column in dropped)
+    if result.last and not replacing:
+        # Only ever as the first statement under the lock that found them blank.
+        return Alterations(result.before or [result.last])
     return result
 
 

@@ -1,6 +1,5 @@
 """Staged files into a scratch table: by FastLoad where it pays, else in plain batches."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -52,8 +51,8 @@ class Share:
     notes: tuple[str, ...] = ()
 
 
-def scratch_columns(columns: Schema, widths: Mapping[str, int], order_by: str | None) -> Schema:
-    extra = [NUMBER, DIGEST] if order_by else [NUMBER]
+def scratch_columns(columns: Schema, widths: Mapping[str, int], *, digest: bool) -> Schema:
+    extra = [NUMBER, DIGEST] if digest else [NUMBER]
     data = (for_scratch(column, widths.get(column.name, 0)) for column in columns)
     return (*data, *(Column(name, "INT64") for name in extra))
 
@@ -77,7 +76,7 @@ class Transfer:
         self._plan, self._files, self._options = plan, files, options
         self._rows = sum(file.rows for file in files)
         self.widths, self._widest_row = self._measure()
-        self._columns = scratch_columns(plan.columns, self.widths, options.order_by)
+        self._columns = scratch_columns(plan.columns, self.widths, digest=bool(options.order_by))
 
     @property
     def suits_fastload(self) -> bool:
@@ -145,7 +144,7 @@ class Transfer:
         for batch in self._read(self._plan.columns):
             extra = [pa.array(np.arange(first, first + len(batch)))]
             if self._options.order_by:
-                extra.append(_digests(self._plan.columns, batch))
+                extra.append(_digests(batch))
             yield pa.record_batch([*batch.columns, *extra], schema=arrow_schema(self._columns))
             first += len(batch)
 
@@ -191,8 +190,13 @@ def _poll(session: Session, request: str) -> list[str]:
     return [f"FastLoad warned: {excerpt(warnings, 500)}."] if warnings else []
 
 
-def _digests(columns: Schema, batch: pa.RecordBatch) -> pa.Array:
-    """SQL cannot compare LOBs, and it overlooks trailing blanks."""
-    rows = binds.bound_rows(columns, batch)
-    hashes = b"".join(hashlib.blake2b(repr(row).encode(), digest_size=8).digest() for row in rows)
-    return pa.array(np.frombuffer(hashes, np.int64))
+def _digests(batch: pa.RecordBatch) -> pa.Array:
+    """Teradata cannot compare LOBs, and it overlooks trailing blanks."""
+    import duckdb
+
+    # DuckDB would round the widest decimals.
+    arrays = [a.cast(pa.string()) if pa.types.is_decimal256(a.type) else a for a in batch.columns]
+    rows = pa.table(arrays, [f"c{place}" for place in range(len(arrays))])
+    with duckdb.connect(config={"threads": 1}) as database:
+        digests = database.from_arrow(rows).project("(hash(*COLUMNS(*)) >> 1)::BIGINT")
+        return digests.to_arrow_table()[0].combine_chunks()

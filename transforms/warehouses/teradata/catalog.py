@@ -3,8 +3,8 @@
 import hashlib
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
@@ -15,12 +15,13 @@ from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses import ledger
+from beamload.transforms.warehouses.merging import TOMBSTONES
 from beamload.transforms.warehouses.teradata.binds import insert
 from beamload.transforms.warehouses.teradata.session import (
     NO_SUCH_TABLE,
-    TABLE_EXISTS,
     TOO_WIDE,
     DriverError,
+    PassingError,
     Session,
     ignoring,
 )
@@ -38,8 +39,11 @@ SCRATCH_LIFE = timedelta(days=7)
 """No load runs this long, so an older scratch table belongs to a dead one."""
 
 _SCRATCH = re.compile(r"_beamload_tmp_(?P<owner>[0-9a-f]{16})_[0-9a-f]{12}(_ERR_[12])?")
+_LONGEST = {"file_uri": 2048} | dict.fromkeys(
+    ["file_reason", "fact_name", "fact_value"], ledger.LONGEST_TEXT
+)
 _LEDGER_COLUMNS = tuple(
-    storable(replace(column, longest=2048 if column.name == "file_uri" else 256))
+    storable(replace(column, longest=_LONGEST.get(column.name, 256)))
     for column in ledger.LEDGER_COLUMNS
 )
 # Names ignore case, but in ANSI mode a comparison with a parameter does not.
@@ -74,6 +78,10 @@ class Catalog:
         self.ledger = quoted(self.work_database, ledger.LEDGER_TABLE)
         beside = self.work_database.lower() == self.database.lower()
         self._ledger_key = (table if beside else self.name).lower()
+        self.tombstones_name = name = TOMBSTONES + self._ledger_key
+        if len(name) > 128:
+            self.tombstones_name = name[:112] + hashlib.sha256(name.encode()).hexdigest()[:16]
+        self.tombstones = quoted(self.work_database, self.tombstones_name)
 
     def layout(self, database: str | None = None, table: str | None = None) -> Layout | None:
         """Of the target, or of another table. None if it does not exist."""
@@ -108,6 +116,19 @@ class Catalog:
     def is_empty(self) -> bool:
         return not self.session.rows(f"SELECT TOP 1 1 FROM {self.target}")
 
+    def count_rows(self) -> int:
+        return int(self.session.value(f"SELECT CAST(COUNT(*) AS BIGINT) FROM {self.target}"))
+
+    def blank(self, layout: Layout | None, wanted: Collection[str]) -> set[str]:
+        """Those of these columns that hold no value, and that Teradata would let go."""
+        columns = layout.columns if layout else ()
+        free = [c.name for c in columns if c.name in wanted and not Native.of(c).indexed]
+        tests = (f"MAX(CASE WHEN {quoted(name)} IS NOT NULL THEN 1 END)" for name in free)
+        found = (
+            self.session.rows(f"SELECT {', '.join(tests)} FROM {self.target}")[0] if free else []
+        )
+        return {name for name, filled in zip(free, found, strict=True) if not filled}
+
     def history(
         self, files: ledger.FileFilter = ledger.NO_FILES, *, lock: bool = False
     ) -> list[ledger.Load]:
@@ -118,32 +139,49 @@ class Catalog:
         """
 
         def rows(select: str, columns: Schema, comparison: str) -> Iterator[ledger.Row]:
-            fields = [column.name for column in columns]
+            fields = [column.name for column in columns if column.name not in lacking]
             chosen = f'"table_name" = ? AND "sequence" {comparison} ?'
             query = f"{select} {names(fields)} FROM {self.ledger} WHERE {chosen}"
             for row in self.session.each_row(query, self._ledger_key, files.after):
                 yield dict(zip(fields, row, strict=True))
 
+        lacking = {} if lock else self.ledger_lacks()
+        if len(lacking) == len(_LEDGER_COLUMNS):
+            return []
         later = rows("LOCKING ROW FOR WRITE " * lock + "SELECT", ledger.LEDGER_COLUMNS, ">")
         earlier = rows("SELECT DISTINCT", ledger.LOAD_COLUMNS, "<=")
-        loads: list[ledger.Load] = []
-        with nullcontext() if lock else ignoring(NO_SUCH_TABLE):
-            loads = ledger.loads_from(chain(later, earlier), files)
+        loads = ledger.loads_from(chain(later, earlier), files)
+        if lacking and not self.ledger_lacks():
+            # It was brought up to date meanwhile, so rows may say more than was read.
+            return self.history(files)
         return [
             replace(load, fresh=bool(load.fresh), loaded_at=load.loaded_at.astimezone(UTC))
             for load in loads
         ]
 
+    def ledger_lacks(self) -> dict[str, Column]:
+        """Every column if there is no ledger yet, and some if it is of an earlier version."""
+        place = self.work_database, ledger.LEDGER_TABLE
+        found = self._dictionary(f"ColumnName FROM DBC.ColumnsV WHERE {_IS_TABLE}", *place)
+        return {column.name: column for column in _LEDGER_COLUMNS if [column.name] not in found}
+
     def ensure_ledger(self) -> None:
         # Looked up first, since a user may write to a ledger that someone else had to create.
-        place = self.work_database, ledger.LEDGER_TABLE
-        if not self._dictionary(f"1 FROM DBC.TablesV WHERE {_IS_TABLE}", *place):
-            with ignoring(TABLE_EXISTS):
+        lacking = self.ledger_lacks()
+        try:
+            if len(lacking) == len(_LEDGER_COLUMNS):
                 self.create(self.ledger, _LEDGER_COLUMNS, ["table_name"])
+            elif lacking:
+                added = (f"ADD {quoted(name)} {definition(c)}" for name, c in lacking.items())
+                self.session.run(f"ALTER TABLE {self.ledger} {', '.join(added)}")
+        except DriverError as error:
+            # Another load may have been quicker.
+            if isinstance(error, PassingError) or self.ledger_lacks():
+                raise
 
     def record(self, load: ledger.Load) -> None:
         shared = ledger.load_cells(self._ledger_key, load)
-        for batch in ledger.ledger_batches(shared, load.files, _LEDGER_COLUMNS):
+        for batch in ledger.ledger_batches(shared, load.files, load.facts, _LEDGER_COLUMNS):
             insert(self.session, self.ledger, _LEDGER_COLUMNS, batch)
 
     def create(self, table: str, columns: Iterable[Column], index: Sequence[str] = ()) -> None:

@@ -1,17 +1,17 @@
-"""A merge: the input's one row for each key, and the statements that apply them."""
+"""The statements of a merge. `warehouses.merging` says which rows win."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
-from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses.base import Plan
-from beamload.transforms.warehouses.merging import duplicate_keys_error
+from beamload.transforms.warehouses.ledger import Load
+from beamload.transforms.warehouses.merging import GONE, NEW, OLD, Merge, duplicate_keys_error
+from beamload.transforms.warehouses.teradata.alterations import alterations
 from beamload.transforms.warehouses.teradata.bulk import (
     DIGEST,
     IS_DATA,
-    NUMBER,
     Share,
     count_error,
     scratch_columns,
@@ -19,92 +19,124 @@ from beamload.transforms.warehouses.teradata.bulk import (
 )
 from beamload.transforms.warehouses.teradata.catalog import Catalog, Layout
 from beamload.transforms.warehouses.teradata.sql import names, quoted
-from beamload.transforms.warehouses.teradata.types import LOBS, Native
+from beamload.transforms.warehouses.teradata.types import LOBS, Native, for_scratch, grown
 
 _EXAMPLES = 5
-_RANK = quoted("_beamload_rank")
+_IS_GONE = f"{NEW}.{quoted(GONE.name)} = 1"
 
 
-def comparable(columns: Schema, wanted: Sequence[str], option: str) -> list[str]:
-    """The columns' own spelling of the names that an option gives."""
-    result = []
-    for name in wanted:
-        column = find(columns, name)
-        if column is None:
-            known = ", ".join(column.name for column in columns)
-            raise LoadError(f"{option} names {name}, which is not among the columns: {known}.")
-        if (kind := Native.of(column).name) in LOBS:
+class Merger:
+    """Gathers the shares in one table, spread by the key, and refuses a key with no one winner."""
+
+    def __init__(self, catalog: Catalog, plan: Plan, merge: Merge, shares: Sequence[Share]) -> None:
+        self._catalog, self._session, self._merge = catalog, catalog.session, merge
+        self._widths, key = widest(shares), [column.name for column in merge.key]
+        columns = scratch_columns(plan.columns, self._widths, digest=bool(merge.order))
+        self._staged, listed = (
+            catalog.scratch(plan.run, columns, key),
+            names(c.name for c in columns),
+        )
+        rows = self._session.run_together(
+            f"INSERT INTO {self._staged} ({listed}) SELECT {listed} FROM {s.table} WHERE {IS_DATA}"
+            for s in shares
+        )
+        if rows != plan.load.rows_loaded:
+            raise count_error(catalog.name, plan.load.rows_loaded, rows)
+        for query in merge.conflicts(self._staged, f"{NEW}.{quoted(DIGEST)}", quoted):
+            if examples := self._session.rows(
+                f"SELECT TOP {_EXAMPLES} * FROM ({query}) AS c ORDER BY 1"
+            ):
+                raise duplicate_keys_error(catalog.options, examples)
+        by_name = {column.name: column for column in columns}
+        self._flags = [f"_beamload_has_{number}" for number in range(len(merge.groups))]
+        for name in (name for group in merge.groups for name in group.names):
+            if Native.of(by_name[name]).name in LOBS:
+                raise LoadError(
+                    f"Only some of the files have {name}, whose values are too long for Teradata "
+                    "to choose among. Merge those files in a load of their own."
+                )
+        self._kept = [column.name for column in (*merge.key, *merge.values, GONE)] + self._flags
+        kept = tuple(by_name.get(name, Column(name, "INT64")) for name in self._kept)
+        self._changes = catalog.scratch(plan.run, kept, key)
+
+    def preparations(self, era: int) -> list[str]:
+        """The DDL that the table of deleted keys needs before `apply`."""
+        catalog, table = self._catalog, self._catalog.tombstones
+        layout = catalog.layout(catalog.work_database, catalog.tombstones_name)
+        if not (self._merge.order if layout else self._merge.leaves_tombstones):
+            return []
+        present = layout.columns if layout else ()
+        wanted = tuple(map(self._as_remembered, self._merge.tombstone_columns(present)))
+        if layout is None:
+            return [catalog.creation(table, wanted)]
+        changes = alterations(catalog.tombstones_name, table, layout, wanted, self._widths, True)
+        if not changes.last:
+            return changes.before
+        if self._session.rows(f'SELECT TOP 1 1 FROM {table} WHERE "_beamload_sequence" >= {era}'):
             raise LoadError(
-                f"{option} names {name}, a {kind} column, which Teradata cannot compare or index. "
-                "Choose another."
+                f"The deleted keys in {table} have other types than {catalog.name} now has. "
+                "Give them the same, or drop that table to forget them."
             )
-        result.append(column.name)
-    return result
+        return [f"DROP TABLE {table}"]
 
-
-def winners(
-    catalog: Catalog, plan: Plan, shares: Sequence[Share], options: TeradataOptions
-) -> Share:
-    """All shares in one table, spread by the key, with one row left for each."""
-    session, widths = catalog.session, widest(shares)
-    key = comparable(plan.columns, options.key, "--key")
-    columns = scratch_columns(plan.columns, widths, options.order_by)
-    table, rows = catalog.scratch(plan.run, columns, key), 0
-    others, number = names(c.name for c in columns if c.name != NUMBER), quoted(NUMBER)
-    for share in shares:
-        rows += session.run(
-            f"INSERT INTO {table} ({number}, {others}) "
-            f"SELECT {number} + {rows}, {others} FROM {share.table} WHERE {IS_DATA}"
+    def apply(self, table: str, layout: Layout | None, load: Load, era: int) -> Load:
+        """Under the lock. With no `layout`, the table is new. Gives the load with its counts."""
+        catalog, run, merge, changes = self._catalog, self._session.run, self._merge, self._changes
+        remembers = merge.order and catalog.layout(catalog.work_database, catalog.tombstones_name)
+        dead, listed = catalog.tombstones if remembers else None, names(self._kept)
+        query = merge.changes(self._staged, table if layout else None, dead, era, quoted)
+        live = run(f"INSERT INTO {changes} ({listed}) SELECT {listed} FROM ({query}) AS c")
+        same, source = merge.same_key(OLD, quoted), f"{changes} AS {NEW}"
+        is_known = f"EXISTS (SELECT 1 FROM {table} AS {OLD} WHERE {same})"
+        gone = f"{NEW}.{quoted(GONE.name)}"
+        tally = f"SELECT {gone}, CAST(COUNT(*) AS BIGINT) FROM {source} WHERE {is_known} GROUP BY 1"
+        known = {row[0]: row[1] for row in self._session.rows(tally)}
+        if merge.leaves_tombstones:
+            run(merge.remember(changes, catalog.tombstones, load.sequence, quoted))
+        if merge.deletes:
+            doomed = f"SELECT 1 FROM {source} WHERE {_IS_GONE} AND {same}"
+            run(f"DELETE FROM {table} AS {OLD} WHERE EXISTS ({doomed})")
+            live -= run(f"DELETE FROM {source} WHERE {_IS_GONE}")
+        for statement in self._upsert(table, layout, is_known):
+            run(statement)
+        updated, deleted = known.get(0, 0), known.get(1, 0)
+        return replace(
+            load, rows_inserted=live - updated, rows_updated=updated, rows_deleted=deleted
         )
-    if rows != plan.load.rows_loaded:
-        raise count_error(catalog.name, plan.load.rows_loaded, rows)
-    keys = names(key)
-    clashes = f"{table} GROUP BY {keys} HAVING COUNT(*) > 1"
-    if options.order_by:
-        order = names(comparable(plan.columns, [options.order_by], "--order-by"))
-        window = f"OVER (PARTITION BY {keys} ORDER BY {order} DESC NULLS LAST) AS {_RANK}"
-        digest = quoted(DIGEST)
-        clashes = (
-            f"(SELECT {keys}, {digest}, RANK() {window} FROM {table}) AS r "
-            f"WHERE {_RANK} = 1 GROUP BY {keys} HAVING MIN({digest}) <> MAX({digest})"
+
+    def _upsert(self, table: str, layout: Layout | None, is_known: str) -> list[str]:
+        def settings(columns: Sequence[str]) -> str:
+            return ", ".join(f"{quoted(name)} = {NEW}.{quoted(name)}" for name in columns)
+
+        merge, source = self._merge, f"{self._changes} AS {NEW}"
+        given, same = [c.name for c in (*merge.key, *merge.values)], merge.same_key(OLD, quoted)
+        listed, values = names(given), names(given, f"{NEW}.")
+        common = [c.name for c in merge.values if not any(c.name in g.names for g in merge.groups)]
+        if layout and not merge.groups and _allows_merge(layout, merge):
+            update = f" WHEN MATCHED THEN UPDATE SET {settings(common)}" * bool(common)
+            return [
+                f"MERGE INTO {table} AS {OLD} USING {source} ON {same}{update} "
+                f"WHEN NOT MATCHED THEN INSERT ({listed}) VALUES ({values})"
+            ]
+        # A CASE takes no large object, so each group of columns has an UPDATE of its own.
+        parts: list[tuple[Sequence[str], str]] = [(common, same)]
+        for group, flag in zip(merge.groups, self._flags, strict=True):
+            parts.append((group.names, f"{same} AND {NEW}.{flag} = 1"))
+        updates = (
+            f"UPDATE {OLD} FROM {table} AS {OLD}, {source} SET {settings(columns)} WHERE {where}"
+            for columns, where in parts
+            if columns and layout
         )
-    if examples := session.rows(f"SELECT TOP {_EXAMPLES} {keys} FROM {clashes} ORDER BY {keys}"):
-        raise duplicate_keys_error(options, examples)
-    if options.order_by:
-        rows -= session.run(
-            f"DELETE FROM {table} WHERE {number} IN (SELECT {number} FROM "
-            f"(SELECT {number}, ROW_NUMBER() {window} FROM {table}) AS r WHERE {_RANK} > 1)"
-        )
-    return Share(table, rows, widths, tuple(note for share in shares for note in share.notes))
+        insert = f"INSERT INTO {table} ({listed}) SELECT {values} FROM {source}"
+        return [*updates, insert + f" WHERE NOT {is_known}" * bool(layout)]
+
+    def _as_remembered(self, column: Column) -> Column:
+        plain = for_scratch(replace(Native.of(column), indexed=False).on(column), 0)
+        return grown(plain, max(self._widths.get(column.name, 0), 2)) or plain
 
 
-def upsert(target: str, layout: Layout, source: str, columns: Schema, key: list[str]) -> list[str]:
-    """Columns that the input lacks keep their values in the rows that it updates."""
-    given = [column.name for column in columns]
-    changed = [name for name in given if name not in key]
-    settings = ", ".join(f"{quoted(name)} = s.{quoted(name)}" for name in changed)
-    listed, values = names(given), names(given, "s.")
-    if _allows_merge(layout, key):
-        update = f" WHEN MATCHED THEN UPDATE SET {settings}" * bool(changed)
-        return [
-            f"MERGE INTO {target} AS t USING {source} AS s ON {_same_key(key, 't')}{update} "
-            f"WHEN NOT MATCHED THEN INSERT ({listed}) VALUES ({values})"
-        ]
-    insert = f"INSERT INTO {target} ({listed}) SELECT {values} FROM {source} AS s"
-    if len(given) == len(layout.columns):
-        matching = f"SELECT 1 FROM {source} AS s WHERE {_same_key(key, target)}"
-        return [f"DELETE FROM {target} WHERE EXISTS ({matching})", insert]
-    same = _same_key(key, "t")
-    update = f"UPDATE t FROM {target} AS t, {source} AS s SET {settings} WHERE {same}"
-    insert += f" WHERE NOT EXISTS (SELECT 1 FROM {target} AS t WHERE {same})"
-    return [update, insert] if changed else [insert]
-
-
-def _allows_merge(layout: Layout, key: Sequence[str]) -> bool:
-    """MERGE must match on the whole primary index, and on the partitioning columns too."""
+def _allows_merge(layout: Layout, merge: Merge) -> bool:
+    """MERGE must match on the whole primary index and on the partitioning, and on no identity."""
+    key = {c.name.lower() for c in merge.key if not Native.of(c).identity}
     index = {name.lower() for name in layout.primary_index}
-    return bool(index) and index <= {name.lower() for name in key} and not layout.partitioned
-
-
-def _same_key(key: Sequence[str], table: str) -> str:
-    return " AND ".join(f"{table}.{quoted(name)} = s.{quoted(name)}" for name in key)
+    return bool(index) and index <= key and not layout.partitioned

@@ -7,25 +7,26 @@ comes first, on its own, and changes no row.
 
 from collections.abc import Callable, Sequence
 
-from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
+from beamload.transforms.schema.binding import find
 from beamload.transforms.warehouses.base import Landed, Plan
 from beamload.transforms.warehouses.ledger import FileFilter, Load, find_load
-from beamload.transforms.warehouses.rules import Table
-from beamload.transforms.warehouses.teradata import merging
+from beamload.transforms.warehouses.rules import Table, era
 from beamload.transforms.warehouses.teradata.alterations import (
     Alterations,
     alterations,
     comments,
+    primary_index,
     renames,
     visible,
 )
 from beamload.transforms.warehouses.teradata.bulk import IS_DATA, Share, count_error, widest
 from beamload.transforms.warehouses.teradata.catalog import Catalog, Layout
+from beamload.transforms.warehouses.teradata.merging import Merger
 from beamload.transforms.warehouses.teradata.sql import marks, names, quoted
 
-# DDL ends the lock, so each round looks afresh. A load alone needs at most five.
-_ROUNDS = 12
+# DDL ends the lock, so each round looks afresh. A load alone needs at most eight.
+_ROUNDS = 16
 _FILES_IN_A_REQUEST = 200
 
 
@@ -37,6 +38,12 @@ def described(catalog: Catalog, layout: Layout | None) -> Table | None:
     return Table(visible(layout), empty, layout.created if empty else None)
 
 
+def retyped(plan: Plan) -> list[str]:
+    """The columns that had no value when the plan gave them their first type."""
+    old, new = plan.existing.columns if plan.existing else (), plan.table_columns
+    return [c.name for c in old if c.untyped and (find(new, c.name) or c).type != c.type]
+
+
 class Publication:
     """One try at publishing, in one session."""
 
@@ -45,21 +52,21 @@ class Publication:
         catalog: Catalog,
         plan: Plan,
         shares: Sequence[Share],
-        options: TeradataOptions,
         admit: Callable[[Plan, Sequence[Load], Table | None], Load],
     ) -> None:
         self._catalog, self._session, self._admit = catalog, catalog.session, admit
-        self._plan, self._shares, self._options = plan, shares, options
+        self._plan, self._shares = plan, shares
         self._notes = tuple(dict.fromkeys(note for share in shares for note in share.notes))
         self._new_table: str | None = None
+        self._merger: Merger | None = None
 
     def run(self) -> Landed:
         catalog, load = self._catalog, self._plan.load
         if not find_load(catalog.history(), load.load_id):
             if (rows := sum(share.rows for share in self._shares)) != load.rows_loaded:
                 raise count_error(catalog.name, load.rows_loaded, rows)
-            if load.action == "merge" and self._shares:
-                self._shares = [merging.winners(catalog, self._plan, self._shares, self._options)]
+            if self._plan.merge and self._shares:
+                self._merger = Merger(catalog, self._plan, self._plan.merge, self._shares)
             catalog.ensure_ledger()
         for _ in range(_ROUNDS):
             with self._session.transaction():
@@ -78,20 +85,28 @@ class Publication:
             return self._each_alone(unfinished)
         if landed := find_load(history, plan.load.load_id):
             return landed
-        load = self._admit(plan, history, described(catalog, layout))
+        table = described(catalog, layout)
+        load = self._admit(plan, history, table)
+        since = era(load, history, table)
+        if self._merger and (statements := self._merger.preparations(since)):
+            return self._each_alone(statements)
         if layout is None:
-            return self._create(load)
+            return self._create(load, since)
         changes = alterations(
             catalog.name,
             catalog.target,
             layout,
             plan.table_columns,
             widest(self._shares),
-            replacing=load.action == "replace",
+            load.action == "replace",
+            catalog.blank(layout, retyped(plan)),
         )
         if changes.before:
             return self._each_alone(changes.before)
-        self._change_rows(load, layout, changes)
+        if self._merger:
+            load = self._merger.apply(catalog.target, layout, load, since)
+        else:
+            self._change_rows(load, layout, changes)
         catalog.record(load)
         if changes.last:
             self._session.run(changes.last)
@@ -103,28 +118,24 @@ class Publication:
             self._session.commit()
         return None
 
-    def _create(self, load: Load) -> Load | None:
-        catalog, plan, options = self._catalog, self._plan, self._options
+    def _create(self, load: Load, since: int) -> Load | None:
+        catalog, plan = self._catalog, self._plan
+        index = primary_index(plan.table_columns, catalog.options)
         if self._new_table is None:
-            wanted = options.primary_index or options.key
-            option = "--primary-index" if options.primary_index else "--key"
-            index = merging.comparable(plan.table_columns, wanted, option)
             self._new_table = quoted(catalog.database, catalog.scratch_name(plan.run))
             catalog.create(self._new_table, plan.table_columns, index)
             self._session.commit()
             return self._each_alone(comments(self._new_table, plan.table_columns))
-        self._insert(self._new_table, {}, not (options.primary_index or options.key))
+        if self._merger:
+            load = self._merger.apply(self._new_table, None, load, since)
+        else:
+            self._insert(self._new_table, {}, not index)
         catalog.record(load)
         self._session.run(f"RENAME TABLE {self._new_table} TO {catalog.target}")
         return load
 
     def _change_rows(self, load: Load, layout: Layout, changes: Alterations) -> None:
         plan, target = self._plan, self._catalog.target
-        if load.action == "merge" and self._shares:
-            key = merging.comparable(plan.columns, self._options.key, "--key")
-            for sql in merging.upsert(target, layout, self._shares[0].table, plan.columns, key):
-                self._session.run(sql)
-            return
         if load.action == "replace":
             self._session.run(f"DELETE FROM {target}")
         for start in range(0, len(plan.removal.values), _FILES_IN_A_REQUEST):

@@ -20,6 +20,7 @@ from beamload.transforms.schema.files import load_schema
 from beamload.transforms.schema.names import source_name
 from beamload.transforms.warehouses.base import Plan, Warehouse
 from beamload.transforms.warehouses.ledger import Load
+from beamload.transforms.warehouses.merging import MOST_DIGITS, Merge
 from beamload.transforms.warehouses.rules import Table, among
 from beamload.transforms.warehouses.teradata import sampling
 from beamload.transforms.warehouses.teradata.bulk import (
@@ -32,7 +33,6 @@ from beamload.transforms.warehouses.teradata.bulk import (
 from beamload.transforms.warehouses.teradata.casts import cast
 from beamload.transforms.warehouses.teradata.catalog import Catalog
 from beamload.transforms.warehouses.teradata.locations import location, prefixes
-from beamload.transforms.warehouses.teradata.merging import comparable
 from beamload.transforms.warehouses.teradata.session import DriverError, PassingError
 from beamload.transforms.warehouses.teradata.sql import literal, names, quoted
 from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, Native
@@ -70,7 +70,7 @@ class Pushdown:
                 "workers read the files. For a public one, pass --public-bucket."
             )
         # Empty files have no rows to read, and would be unlike the others.
-        self._files = [file for file in load.files if file.size]
+        self._files = [file.stored for file in load.files if file.size]
         if not self._files:
             raise LoadError("The files are all empty, so Teradata has nothing to read.")
 
@@ -114,9 +114,14 @@ class Pushdown:
         sized = tuple(replace(c, longest=share.widths.get(c.name, 0)) for c in incoming)
         wanted = self._warehouse.columns_after(existing, sized)
         load = replace(self._load, rows_loaded=share.rows)
-        plan = Plan(load, existing, wanted, among(wanted, sized), run, "", seen)
+        staged = among(wanted, sized)
+        plan = Plan(load, existing, wanted, staged, run, "", seen, merge=self._merge(staged))
         notes = *binder.notes, *(changes(old, wanted) if old else ()), *share.notes
         return plan, replace(share, notes=notes)
+
+    def _merge(self, columns: Schema) -> Merge | None:
+        options = self._options
+        return Merge.of(columns, options.key, options.order_by) if options.key else None
 
     def _copy(
         self,
@@ -129,13 +134,16 @@ class Pushdown:
         long: set[str],
     ) -> tuple[Share, set[str]]:
         """Also gives the columns that got no value."""
-        session, order_by = catalog.session, self._options.order_by
+        session, merge = catalog.session, self._merge(columns)
+        key, order_by = ([c.name for c in merge.key], merge.order) if merge else ([], ())
         varying = [column for column in columns if column.type in VARYING]
         fields = len(shape.columns) + 1 if shape.format == "csv" else len(columns)
         others = len(columns) - len(varying)
         room = catalog.widest_row // 2 - _LOCATION - _SHORT * others - 2 * fields - 32
         width = min(LONGEST_INLINE // 2, max(room // max(fields - others, len(varying), 1), 1))
-        scratch = scratch_columns(columns, {column.name: width for column in varying}, order_by)
+        scratch = scratch_columns(
+            columns, {column.name: width for column in varying}, digest=bool(order_by)
+        )
         ours = Column(_FILE, "STRING", max_length=_LOCATION), Column(_MISFIT, "INT64")
         table = catalog.scratch(run, (*scratch, *ours))
         values, misfits, short = {_FILE: "f.Location"}, {}, set()
@@ -148,12 +156,17 @@ class Pushdown:
                         f"a value of {column.name} that is no plain {column.type_name}"
                     )
                     short.add(rule.sources[0])
+        for name in (c.name for c in order_by if c.type == "STRING" and c.name in values):
+            unsure = f"REGEXP_SIMILAR({values[name]}, '\\d{{1,{MOST_DIGITS}}}', 'i') = 0"
+            misfits[unsure] = (
+                f"text in {name}, which --order-by takes only with a type from --schema"
+            )
         if shape.format == "csv":
             misfits[f"f.c{len(shape.columns)} IS NOT NULL"] = "a row with too many fields"
         if misfits:
             cases = (f"WHEN {misfit} THEN {place}" for place, misfit in enumerate(misfits))
             values[_MISFIT] = f"CASE {' '.join(cases)} END"
-        key, rows = comparable(columns, self._options.key, "--key"), 0
+        rows = 0
         for place in places:
             foreign = quoted(catalog.work_database, catalog.scratch_name(run))
             values[NUMBER] = "1"

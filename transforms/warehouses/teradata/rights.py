@@ -27,8 +27,12 @@ class Rights:
         for view in _VIEWS:
             self._on(view, ())
         self._to_create(catalog.work_database)
-        if not self._on(catalog.ledger, ["INSERT"]) or catalog.options.key:
+        readable = not self._missing.keys() & _VIEWS
+        outdated = [ALTER] * bool(readable and catalog.ledger_lacks())
+        if not self._on(catalog.ledger, ["INSERT", *outdated]) or catalog.options.key:
             self._to_index()
+        if catalog.options.order_by:
+            self._on(catalog.tombstones, ["INSERT"] * bool(catalog.options.delete_when))
         for name, rights in tables:
             exists = self._on(quoted(catalog.database, name), rights)
             if not exists and (name != catalog.table or catalog.options.if_missing == "create"):

@@ -16,7 +16,7 @@ from beamload.transforms.warehouses.teradata.sql import literal
 
 Result = TypeVar("Result")
 
-NO_LOAD_SLOT, TABLE_EXISTS, NO_SUCH_TABLE, TOO_WIDE = 2633, 3803, 3807, 3933
+NO_LOAD_SLOT, NO_SUCH_TABLE, TOO_WIDE = 2633, 3807, 3933
 NO_RIGHT = (3523, 3524)
 
 # Deadlocks and concurrent changes, then restarts of the database.

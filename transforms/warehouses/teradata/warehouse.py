@@ -15,14 +15,18 @@ from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
-from beamload.transforms.warehouses.rules import Table
+from beamload.transforms.warehouses.rules import Table, numbered
 from beamload.transforms.warehouses.teradata import refusals, types
 from beamload.transforms.warehouses.teradata.address import check_name, driver_parameters
-from beamload.transforms.warehouses.teradata.alterations import alterations, check_limits
+from beamload.transforms.warehouses.teradata.alterations import (
+    alterations,
+    check_comparable,
+    check_limits,
+    primary_index,
+)
 from beamload.transforms.warehouses.teradata.bulk import Share, Transfer
 from beamload.transforms.warehouses.teradata.catalog import Catalog
-from beamload.transforms.warehouses.teradata.merging import comparable
-from beamload.transforms.warehouses.teradata.publishing import Publication, described
+from beamload.transforms.warehouses.teradata.publishing import Publication, described, retyped
 from beamload.transforms.warehouses.teradata.pushdown import Pushdown
 from beamload.transforms.warehouses.teradata.rights import Rights
 from beamload.transforms.warehouses.teradata.session import (
@@ -67,7 +71,8 @@ class Teradata(Warehouse):
 
     def check(self, staging: str) -> None:
         options, action = self.options, self.options.if_exists
-        rights = {"replace": ["DELETE"], "merge": ["UPDATE", "DELETE"]}.get(action, [])
+        rights = ["UPDATE"] * (action == "merge")
+        rights += ["DELETE"] * bool(action == "replace" or options.delete_when)
         tables = [(self._table, ["INSERT", *rights])]
         if options.max_bad_records and not options.rejects:
             tables.append((f"{self._table}_rejects", ["INSERT", "DELETE"]))
@@ -88,6 +93,22 @@ class Teradata(Warehouse):
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         return self._retried(lambda catalog: catalog.history(files))
 
+    def note(self, entry: Load) -> None:
+        def note(catalog: Catalog) -> None:
+            catalog.ensure_ledger()
+            with catalog.session.transaction():
+                catalog.record(
+                    numbered(entry, catalog.history(lock=True), None, None, replaces=False)
+                )
+
+        self._retried(note)
+
+    def count_rows(self) -> int:
+        return self._retried(Catalog.count_rows)
+
+    def without_values(self, names: Sequence[str]) -> set[str]:
+        return self._retried(lambda catalog: catalog.blank(catalog.layout(), names))
+
     def storable(self, column: Column) -> Column:
         index = map(name_key, self.options.primary_index or self.options.key)
         return types.storable(column, indexed=name_key(column.name) in index)
@@ -97,10 +118,8 @@ class Teradata(Warehouse):
         return types.grown(column, wider.longest) if column.type == wider.type else None
 
     def columns_after(self, existing: Table | None, incoming: Schema) -> Schema:
-        columns, old = (
-            super().columns_after(existing, incoming),
-            existing.columns if existing else (),
-        )
+        old = existing.columns if existing else ()
+        columns = super().columns_after(existing, incoming)
         # What a replace drops is there until the end.
         gone = tuple(c for c in old if (find(columns, c.name) or Column("", "")).type != c.type)
         if row_width(columns + gone) <= SMALL_ROW:
@@ -119,31 +138,32 @@ class Teradata(Warehouse):
 
     def check_columns(self, existing: Table | None, columns: Schema) -> None:
         check_limits(self.name, columns)
-        options = self.options
+        check_comparable(columns, self.options.key, "--key")
+        check_comparable(columns, self.options.order_by, "--order-by")
         if existing is None:
-            comparable(columns, options.primary_index, "--primary-index")
-            wide = row_width(columns) > SMALL_ROW
-            if wide and row_width(columns) > (room := self._retried(lambda at: at.widest_row)):
-                raise LoadError(
-                    f"A row of {self.name} could take {row_width(columns):,} bytes, and this "
-                    f"Teradata allows {room:,}. Declare shorter columns in --schema, as in "
-                    "name:STRING(100), or pick some with --ignore-unknown-values."
-                )
-        elif columns != existing.columns:
-            self._retried(lambda catalog: self._rehearse(catalog, columns, {}))
+            check_comparable(columns, self.options.primary_index, "--primary-index")
+        elif not all(find(existing.columns, column.name) for column in columns):
+            self._retried(lambda catalog: Rights(catalog).to_alter().demand())
 
     def check_plan(self, plan: Plan) -> None:
-        options = self.options
-        comparable(plan.columns, options.key, "--key")
-        comparable(plan.columns, [options.order_by] if options.order_by else [], "--order-by")
-        self.check_columns(plan.existing, plan.table_columns)
+        columns, width = plan.table_columns, row_width(plan.table_columns)
+        if plan.existing:
+            if columns != plan.existing.columns:
+                self._retried(lambda catalog: self._rehearse(catalog, plan, {}))
+            return
+        primary_index(columns, self.options)
+        if width > SMALL_ROW and width > (room := self._retried(lambda at: at.widest_row)):
+            raise LoadError(
+                f"A row of {self.name} could take {width:,} bytes, and this Teradata allows "
+                f"{room:,}. Declare shorter columns in --schema, as in name:STRING(100), or pick "
+                "some with --ignore-unknown-values."
+            )
 
-    def _rehearse(self, catalog: Catalog, columns: Schema, widths: Mapping[str, int]) -> None:
+    def _rehearse(self, catalog: Catalog, plan: Plan, widths: Mapping[str, int]) -> None:
         """Raises what Teradata would have against altering the table, before rows are sent."""
         if layout := catalog.layout():
-            changes = alterations(
-                self.name, catalog.target, layout, columns, widths, replacing=self.replaces_table
-            )
+            terms = plan.table_columns, widths, self.replaces_table, retyped(plan)
+            changes = alterations(self.name, catalog.target, layout, *terms)
             if changes.before or changes.last:
                 Rights(catalog).to_alter().demand()
             if changes.before and TOO_WIDE in catalog.session.objection(changes.before[0]):
@@ -161,7 +181,7 @@ class Teradata(Warehouse):
         transfer, notes = Transfer(plan, files, self.options), []
         old = plan.existing.columns if plan.existing else ()
         if any(types.grown(column, transfer.widths.get(column.name, 0)) for column in old):
-            self._retried(lambda at: self._rehearse(at, plan.table_columns, transfer.widths))
+            self._retried(lambda at: self._rehearse(at, plan, transfer.widths))
         if self.options.load_slots and transfer.suits_fastload:
             try:
                 return self._retried(transfer.by_fastload, plan.load.load_id, NO_LOAD_SLOT)
@@ -177,7 +197,7 @@ class Teradata(Warehouse):
         shares, load_id = [share for share in prepared if share], plan.load.load_id
         try:
             return self._retried(
-                lambda at: Publication(at, plan, shares, self.options, self.admit).run(), load_id
+                lambda at: Publication(at, plan, shares, self.admit).run(), load_id
             )
         except PassingError as error:
             raise UnavailableError(
@@ -205,6 +225,7 @@ class Teradata(Warehouse):
             plan, share = self._retried(
                 lambda at: pushdown.read(at, described(at, at.layout()), run, seen), load.load_id
             )
+            self.check_columns(plan.existing, plan.table_columns)
             self.check_plan(plan)
             return self.publish(plan, (), [share])
         finally:

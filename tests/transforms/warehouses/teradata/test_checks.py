@@ -34,6 +34,7 @@ def test_every_missing_right_is_named_at_once_with_its_grant(teradata, load):
     denied |= {("CREATE TABLE", "work"), ("CREATE TABLE", "shop"), ("INSERT", f"work.{LEDGER}")}
     teradata.stand_in.denied, teradata.stand_in.requests = denied, []
     options = {"work_database": "work", "if_exists": "merge", "key": "id", "max_bad_records": 1}
+    options["delete_when"] = "id=0"
     assert grants(lambda: teradata.warehouse(**options).check("")) == denied
     assert wrote(teradata) == []
 

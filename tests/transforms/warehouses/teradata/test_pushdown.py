@@ -11,8 +11,7 @@ from beamload.transforms import stores
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
-from beamload.transforms.stores import StoredFile
-from beamload.transforms.warehouses.ledger import Load
+from beamload.transforms.warehouses.ledger import FileRecord, Load
 from beamload.transforms.warehouses.teradata.locations import prefixes
 from tests.teradata_stand_in.object_store import ObjectStore
 
@@ -28,7 +27,7 @@ def push(teradata):
         warehouse = teradata.warehouse(**options)
         access = warehouse.options.only_access()
         teradata.stand_in.object_store = ObjectStore(access, public="public" in uris[0])
-        files = tuple(stores.require(uri, access) for uri in uris)
+        files = tuple(FileRecord.of(stores.require(uri, access)) for uri in uris)
         load = Load(next(ids), warehouse.options.if_exists, files=files)
         return warehouse.push_down(load, ReadOptions.of(**dict(access), **reading or {}), None)
 
@@ -179,7 +178,7 @@ def test_a_private_container_without_an_authorization_has_two_ways_out(teradata,
 
 def test_local_files_and_our_own_reading_options_are_refused(teradata):
     warehouse = teradata.warehouse(public_bucket=True)
-    load = Load("1", "append", files=(StoredFile("/data/a.csv", 1, "1"),))
+    load = Load("1", "append", files=(FileRecord("/data/a.csv", 1, "1"),))
     with pytest.raises(UsageError, match="GCS or Azure"):
         warehouse.push_down(load, ReadOptions(), None)
     with pytest.raises(UsageError, match="no --null-marker"):
