@@ -4,6 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from beamload.transforms.stores.base import Changed, StoredFile, replaced_error
 from beamload.transforms.stores.remote import RemoteStore
 
 _PAGE_SIZE = 5000
-_NOT_AS_SEEN = ("ConditionNotMet", "BlobAlreadyExists", "BlobNotFound")
+_NOT_AS_SEEN = ("BlobAlreadyExists", "BlobNotFound", "CannotVerifyCopySource")
 _HIDDEN = "ResourceNotFound"
 """What a private container tells those who have no credentials."""
 _FROM_ENTRA = r"AADSTS\d+.*?(?=\s+Trace ID|[\r\n]|$)|not configured to .* for tenant [\w-]+"
@@ -85,12 +86,7 @@ class AzureStore(RemoteStore):
         def download(container: ContainerClient, name: str) -> bytes:
             try:
                 data: bytes = container.download_blob(
-                    name,
-                    start,
-                    end - start,
-                    etag=f'"{file.version}"',
-                    match_condition=MatchConditions.IfNotModified,
-                    decompress=False,
+                    name, start, end - start, decompress=False, **_as_seen(file)
                 ).readall()
             except (ResourceModifiedError, ResourceNotFoundError) as error:
                 if _code(error) == _HIDDEN:
@@ -102,9 +98,30 @@ class AzureStore(RemoteStore):
         return self._call("read", file.uri, download) if start < end else b""
 
     def move(self, source: str, target: str) -> None:
+        self._copy(source, target)
+        self._delete(source)
+
+    def move_version(self, file: StoredFile, target: str) -> None:
+        # The service cannot read another account with this one's credentials.
+        if parse_address(file.uri).host != parse_address(target).host:
+            return super().move_version(file, target)
+        same = {f"source_{name}": value for name, value in _as_seen(file).items()}
+        try:
+            self._copy(file.uri, target, **same, **_as_seen(None))
+        except Changed:
+            if (now := self.stat(file.uri)) is None or now.version != file.version:
+                raise replaced_error(file) from None
+            raise
+        return self.delete_version(file)
+
+    def delete_version(self, file: StoredFile) -> None:
+        self._delete(file.uri, **_as_seen(file))
+
+    def _copy(self, source: str, target: str, **conditions: Any) -> None:
         def copy(container: ContainerClient, name: str) -> None:
             blob = container.get_blob_client(name)
-            status: Any = blob.start_copy_from_url(origin)["copy_status"]
+            with _on_condition(target, conditions):
+                status: Any = blob.start_copy_from_url(origin, **conditions)["copy_status"]
             while status == "pending":
                 time.sleep(1)
                 status = blob.get_blob_properties().copy.status
@@ -113,32 +130,22 @@ class AzureStore(RemoteStore):
 
         origin = self._call("read", source, lambda box, name: box.get_blob_client(name).url)
         self._call("write", target, copy)
-        self._delete(source)
 
     def _upload(self, path: Path, uri: str, **condition: Any) -> None:
         def upload(container: ContainerClient, name: str) -> None:
-            try:
-                with path.open("rb") as stream:
-                    container.upload_blob(name, stream, overwrite=True, **condition)
-            except AzureError as error:
-                if condition and _code(error) in _NOT_AS_SEEN:
-                    raise Changed(uri) from None
-                raise
+            with _on_condition(uri, condition), path.open("rb") as stream:
+                container.upload_blob(name, stream, overwrite=True, **condition)
 
         self._call("write", uri, upload)
 
     def _upload_if(self, path: Path, uri: str, seen: StoredFile | None) -> None:
-        if seen:
-            etag = f'"{seen.version}"'
-            self._upload(path, uri, etag=etag, match_condition=MatchConditions.IfNotModified)
-        else:
-            self._upload(path, uri, match_condition=MatchConditions.IfMissing)
+        self._upload(path, uri, **_as_seen(seen))
 
-    def _delete(self, uri: str) -> None:
+    def _delete(self, uri: str, **condition: Any) -> None:
         def delete(container: ContainerClient, name: str) -> None:
             try:
-                container.delete_blob(name)
-            except ResourceNotFoundError as error:
+                container.delete_blob(name, **condition)
+            except (ResourceModifiedError, ResourceNotFoundError) as error:
                 if _code(error) == _HIDDEN:
                     raise
 
@@ -174,6 +181,22 @@ class AzureStore(RemoteStore):
         raise failures[0]
 
 
+def _as_seen(file: StoredFile | None) -> dict[str, Any]:
+    if file is None:
+        return {"match_condition": MatchConditions.IfMissing}
+    return {"etag": f'"{file.version}"', "match_condition": MatchConditions.IfNotModified}
+
+
+@contextmanager
+def _on_condition(uri: str, conditions: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except AzureError as error:
+        if conditions and (_status(error) == 412 or _code(error) in _NOT_AS_SEEN):
+            raise Changed(uri) from None
+        raise
+
+
 def _is_file(blob: BlobProperties) -> bool:
     """Data Lake lists each folder as an empty blob."""
     marks = {key.lower(): value for key, value in (blob.metadata or {}).items()}
@@ -184,7 +207,9 @@ def _stored(uri: str, blob: BlobProperties) -> StoredFile:
     # Other kinds of blob keep their first MD5 when they are written to.
     digest = blob.blob_type == BlobType.BLOCKBLOB and blob.content_settings.content_md5
     checksum = f"md5:{digest.hex()}" if digest else None
-    return StoredFile(uri, blob.size, blob.etag.strip('"'), checksum)
+    return StoredFile(
+        uri, blob.size, blob.etag.strip('"'), checksum, blob.last_modified.timestamp()
+    )
 
 
 def _status(error: BaseException) -> int | None:

@@ -6,6 +6,7 @@ import pytest
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.warehouses.rules import counted
 from tests.teradata_stand_in.errors import Refused
+from tests.transforms.warehouses.site import Site
 
 LEDGER = "_beamload_loads"
 MERGE = {"if_exists": "merge", "key": "id"}
@@ -108,16 +109,31 @@ def test_files_that_differ_in_a_large_object(teradata, load):
         load({"id": [1], "v": [1]}, {"id": [2], "text": ["x" * 40_000]}, **MERGE)
 
 
-def test_deleted_keys_are_kept_in_the_work_database_and_follow_the_table(teradata, load):
-    options = MERGE | {"order_by": "n", "delete_when": "gone=true", "work_database": "work"}
+def test_deleted_keys_are_kept_in_the_work_database_and_follow_the_table(teradata, tmp_path):
+    site, tombstones = Site(teradata, tmp_path), 'work."_beamload_deleted_shop.t"'
+    options = MERGE | {"order_by": "n", "delete_when": "op=D", "work_database": "work"}
     for key in "a", "b" * 200:
-        load({"id": [key], "n": [2], "gone": [True]}, **options)
-        load({"id": [key], "n": [1], "gone": [False]}, **options)
+        for change in "2,D", "1,U":
+            site.load(site.put("a.csv", f"id,n,op\n{key},{change}\n"), **options)
     assert (rows(teradata), teradata.tables()) == ([], {"t"})
-    assert len(teradata.sql('SELECT * FROM work."_beamload_deleted_shop.t"')) == 2
+    assert len(teradata.sql(f"SELECT * FROM {tombstones}")) == 2
     teradata.drop("t")
-    load({"id": [1], "n": [2], "gone": [True]}, **options)
-    assert teradata.sql('SELECT id, n FROM work."_beamload_deleted_shop.t"') == [[1, 2]]
+    site.load(site.put("a.csv", "id,n,op\n1,2,D\n"), **options)
+    assert teradata.sql(f"SELECT id, n FROM {tombstones}") == [[1, 2]]
+
+
+@pytest.mark.parametrize("stop", ["ADD", "DROP", "RENAME"])
+def test_a_first_type_that_stopped_halfway_is_mended(teradata, tmp_path, stop):
+    site = Site(teradata, tmp_path)
+    site.load(site.put("a.csv", "id,n\n1,\n"))
+    site.put("b.csv", "id,n\n2,7\n")
+    refuse(teradata, f'ALTER TABLE "shop"."t" {stop}', 2644)
+    with pytest.raises(LoadError, match="database is full"):
+        site.load()
+    assert list(site.columns()) == ["id", "n"]
+    refuse(teradata, "", 2644, times=0)
+    site.load()
+    assert teradata.rows("t") == [{"id": 1, "n": None}, {"id": 2, "n": 7}]
 
 
 @pytest.mark.parametrize("index", ["PRIMARY INDEX (id)", "NO PRIMARY INDEX"])
