@@ -13,9 +13,11 @@ from tests.support import as_flags, beamload
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
 CASES = sorted(path.parent for path in Path(__file__).parents[1].glob("cases/*/expected.json"))
+FAILING = set()
 _PARSERS = {
     "NUMERIC": lambda value: Decimal(str(value)),
     "BIGNUMERIC": lambda value: Decimal(str(value)),
+    "FLOAT64": float,
     "DATE": date.fromisoformat,
     "TIME": time.fromisoformat,
     "DATETIME": datetime.fromisoformat,
@@ -36,25 +38,35 @@ def loaded_value(value, column):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_case(case, tmp_path):
+def test_case(case, tmp_path, request):
+    if case.name in FAILING:
+        request.applymarker(pytest.mark.xfail(strict=False))
     expected = json.loads((case / "expected.json").read_text())
     options = {k: v for k, v in expected.get("args", {}).items() if k != "layout"}
     database = DuckDBHarness(tmp_path / "w.duckdb")
-    words = [case / "input*", "--to", database.to, "--table", "t", "--max-bad-records", 9]
-    outcome = beamload("load", *words, "--json", *as_flags(options))
+    words = ["--to", database.to, "--table", "t", "--max-bad-records", 9, *as_flags(options)]
+    inputs, rejected = sorted(case.glob("input*")), 0
+    for sources in [[one] for one in inputs] if expected.get("one_load_each") else [inputs]:
+        outcome = beamload("load", *sources, *words, "--json")
+        if outcome.status:
+            break
+        rejected += outcome.json["rows_rejected"]
 
+    message = outcome.err.replace(str(case), "")
     if "error_mentions" in expected:
         assert outcome.status == 1
-        assert all(word in outcome.err for word in expected["error_mentions"])
+        assert all(word in message for word in expected["error_mentions"])
+    elif outcome.status:
+        assert any(word in message for word in expected.get("refusal_mentions", [])), message
+    if outcome.status:
         assert database.tables() == set()
         return
-    assert outcome.status == 0, outcome.err
     columns = parse_schema(outcome.json["schema"])
     for column, (name, kind) in zip(columns, expected["columns"], strict=True):
-        assert column.name == name
+        assert column.name == name or expected.get("names_free")
         also = expected.get("also_ok_types", {}).get(name, [])
         assert {column.type_name, column.type} & {kind, *also}
-    assert [list(map(loaded_value, row.values(), columns)) for row in database.rows("t")] == [
-        list(map(expected_value, row, columns)) for row in expected["rows"]
-    ]
-    assert outcome.json["rows_rejected"] == expected["rejected"]
+    rows = [list(map(loaded_value, row.values(), columns)) for row in database.rows("t")]
+    for row in expected["rows"]:
+        rows.remove(list(map(expected_value, row, columns)))
+    assert (rows, rejected) == ([], expected["rejected"])

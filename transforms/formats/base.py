@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 import pyarrow as pa
 
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import excerpt
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.records.rejects import Originals, Reject
 from beamload.transforms.records.tally import Tally
@@ -54,6 +55,34 @@ class ReadAhead(io.BufferedReader):
         pass
 
 
+class OddValue(NamedTuple):
+    file: str
+    line: int
+    text: str
+
+
+class OddValues(dict[str, OddValue | None]):
+    """By source key, the first of a few words that keep a column as text. None: it has many."""
+
+    def absorb(self, other: "OddValues", lines_before: int = 0) -> None:
+        """`lines_before` is for a range that was scanned as if it started on line 1."""
+        for key, found in other.items():
+            found = found and found._replace(line=found.line + lines_before)
+            known = self.get(key, found)
+            self[key] = found and known and min(found, known)
+
+    def notes(self, rules: Iterable[Rule]) -> Iterator[str]:
+        """For those columns whose type was inferred."""
+        for rule in rules:
+            found = [self[key] for key in rule.sources if key in self]
+            if found and all(found) and len(rule.profile.bare.kinds) > 1:
+                file, line, text = min(filter(None, found))
+                yield (
+                    f"{file}, line {line}: {excerpt(text)} keeps column {rule.column.name} as "
+                    "text. If it means NULL, name it with --null-marker."
+                )
+
+
 @dataclass
 class Scan:
     """What one pass over some inputs found."""
@@ -67,6 +96,9 @@ class Scan:
     regular: bool = True
     """Every record is as the format's quickest way of reading assumes."""
     tally: Tally = field(default_factory=Tally)
+    decimal_commas: bool = False
+    """Like `Format.suggests_decimal_commas`, for the files in an archive."""
+    odd_values: OddValues = field(default_factory=OddValues)
     # Of a single input only:
     first: int = 0
     """Where its first record starts, or is guessed to."""

@@ -88,6 +88,13 @@ class Block:
             self.data, self.offsets[start : stop + 1], self.origins[start:stop], self.position
         )
 
+    def grouped(self, starts: Indices) -> "Block":
+        """Joins the records from each of these to the next. The last of them ends the block."""
+        return Block(self.data, self.offsets[starts], self.origins[starts[:-1]], self.position)
+
+    def as_one(self) -> "Block":
+        return self.grouped(np.array([0, len(self)])) if len(self) else self
+
     def filter(self, mask: Any) -> "Block":
         return self if mask.all() else Block.of(self.records.filter(mask), self.origins[mask])
 

@@ -115,15 +115,16 @@ class Text:
         inputs = iter(inputs)
         source = next(inputs)
         if self.end_of(source.part) is not None:
-            return self._lines(source, skip, first_line)
-        files = (self._lines(whole, skip, first_line) for whole in chain([source], inputs))
+            return self.lines(source, skip, first_line)
+        files = (self.lines(whole, skip, first_line) for whole in chain([source], inputs))
         return joined(chain.from_iterable(files))
 
     def end_of(self, part: Part) -> int | None:
         """None if the part is a whole file, or has to be read as one."""
         return part.end if self.seekable and not part.is_whole else None
 
-    def _lines(self, source: Input, skip: int, first_line: int) -> Iterator[Block]:
+    def lines(self, source: Input, skip: int, first_line: int) -> Iterator[Block]:
+        """Like `blocks`, for one input."""
         part, stream = source
         position, line = (
             (part.start, part.line or 1) if part.start else (self.mark + skip, first_line)
@@ -151,7 +152,8 @@ class Text:
                 position, line = position + int(offsets[-1]), line + len(offsets) - 1
             if len(rest) > MAX_RECORD_SIZE:
                 raise too_long_error(part.file.uri, line)
-        if rest:
+        # DOS ends a text with Ctrl-Z.
+        if rest := rest.rstrip(b"\x1a"):
             offsets = np.array([0, len(rest) + 1])
             yield Block(rest + b"\n", offsets, Origins.run(part.file.uri, line, 1), position)
 

@@ -14,7 +14,7 @@ from beamload.transforms.options.writing import RejectOptions
 # Flex Templates cannot pass an empty value, nor easily a comma or a space.
 _CHARACTER_NAMES = {
     **{"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"},
-    **{"space": " ", "none": ""},
+    **{"space": " ", "backslash": "\\", "none": ""},
 }
 _FORMAT_NAMES = {"jsonl": "json", "ndjson": "json", "newline_delimited_json": "json"}
 
@@ -37,9 +37,14 @@ class ParseOptions(Options):
         )
     )
     delimiter: str | None = Field(
-        default=None, description="CSV field separator. Default: detected."
+        default=None, description="CSV field separator, of any length. Default: detected."
     )
     quote: str = Field(default='"', description="CSV quote character; '' or none for none.")
+    escape: str | None = Field(
+        default=None,
+        description="CSV character that makes a quote, separator or line end after it plain text; "
+        "none for none. Default: a backslash, if only that reading fits.",
+    )
     encoding: str = Field(
         default="utf-8", description="Encoding of text that has no byte order mark."
     )
@@ -47,6 +52,15 @@ class ParseOptions(Options):
         default=None,
         ge=0,
         description="CSV rows above the data, the header being the last of them.",
+    )
+    skip_trailing_rows: int | None = Field(
+        default=None,
+        ge=0,
+        le=10_000,
+        description="CSV rows to leave out at the end of each file. Default: totals and remarks.",
+    )
+    sheet: str | None = Field(
+        default=None, description="The name of a workbook's sheet. Default: its only filled one."
     )
     no_header: bool = Field(
         default=False, description="CSV has no header: columns bind by position."
@@ -86,7 +100,15 @@ class ParseOptions(Options):
     def _format_name(cls, name: Any) -> Any:
         return _FORMAT_NAMES.get(name.lower(), name.lower()) if isinstance(name, str) else name
 
-    @field_validator("delimiter", "quote")
+    @field_validator("delimiter")
+    @classmethod
+    def _separator(cls, text: str | None) -> str | None:
+        text = text and _CHARACTER_NAMES.get(text.lower(), text)
+        if text and re.search("[\0\r\n\ud800-\udfff]", text):
+            raise ValueError("give characters other than a line break")
+        return text
+
+    @field_validator("quote", "escape")
     @classmethod
     def _one_character(cls, text: str | None) -> str | None:
         text = text and _CHARACTER_NAMES.get(text.lower(), text)

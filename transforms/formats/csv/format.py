@@ -1,9 +1,8 @@
 """CSV and TSV."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -19,26 +18,21 @@ from beamload.transforms.formats.base import (
     Scan,
     Skipped,
 )
-from beamload.transforms.formats.blocks import Block, until
-from beamload.transforms.formats.csv.dialect import (
-    DELIMITERS,
-    Dialect,
-    ShortSampleError,
-    UnclearError,
-    sniff,
-)
+from beamload.transforms.formats.blocks import Block, joined, until
+from beamload.transforms.formats.csv.cells import rows_of
+from beamload.transforms.formats.csv.dialect import DELIMITERS, Dialect
+from beamload.transforms.formats.csv.footer import Footer, Tail, tail_size
+from beamload.transforms.formats.csv.layout import ShortSampleError, UnclearError, sniff
 from beamload.transforms.formats.csv.parser import parse
 from beamload.transforms.formats.csv.profile import CsvProfiler
 from beamload.transforms.formats.csv.records import Grammar
 from beamload.transforms.formats.text import HEAD_SIZE, PLAIN, Text, next_line_start
-from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.values.casting import cast_columns
-
-_TOTAL = re.compile(rb"\W*((grand |sub)?totals?|sum|summe|gesamt)\W", re.I)
 
 
 @dataclass(frozen=True)
@@ -48,16 +42,25 @@ class Csv(Format):
     header: bytes = field(default=b"", compare=False, repr=False)
 
     @classmethod
-    def of(cls, file: StoredFile, stream: BinaryIO, context: Context) -> "Csv":
-        text, size = Text.of(file, stream, context.options), HEAD_SIZE
+    def of(
+        cls,
+        file: StoredFile,
+        stream: BinaryIO,
+        context: Context,
+        spelled: tuple[tuple[str, str], ...] = (),
+    ) -> "Csv":
+        options = context.options
+        text, size = Text.of(file, stream, options), HEAD_SIZE
         names = [column.name for column in context.declared or context.table]
         known = tuple(name for name in names if name not in (SOURCE_FILE, SOURCE_LINE))
-        tabs = extension(file.uri) in ("tsv", "tab")
+        usual = "\t" if extension(file.uri) in ("tsv", "tab") else ","
+        escape = options.escape if options.escape != options.quote else ""
+        base = Dialect(usual, options.quote, escape or "", spelled=spelled)
         while True:
             head, complete = text.head(file, stream, size)
             try:
-                dialect = sniff(head, complete, context.options, known, tabs)
-                return cls(text, dialect, head[: dialect.data_start])
+                dialect = sniff(head, complete, options, known, base)
+                return cls(text, dialect, head[: dialect.data_start][:HEAD_SIZE])
             except UnclearError as error:
                 if not isinstance(error, ShortSampleError) or complete or size >= MAX_RECORD_SIZE:
                     raise LoadError(f"{file.uri}, {error}.") from None
@@ -65,7 +68,7 @@ class Csv(Format):
 
     @property
     def splittable(self) -> bool:
-        return self.text.seekable
+        return self.text.seekable and not self.dialect.masks
 
     @property
     def suggests_decimal_commas(self) -> bool:
@@ -73,13 +76,22 @@ class Csv(Format):
 
     def also_fits(self, stream: BinaryIO) -> bool:
         dialect, header = self.dialect, self.header
-        # Padding and quoted nulls depend on the rows too.
+        # These depend on the rows too.
         doubt = dialect.notes or dialect.quotes_nulls or f"{dialect.delimiter} ".encode() in header
-        if doubt or len(dialect.keys) < 2 or header[-1:] != b"\n" or self.text != PLAIN:
+        doubt = doubt or dialect.masks or dialect.quote != '"' or self.text != PLAIN
+        if doubt or len(dialect.keys) < 2 or header[-1:] != b"\n":
             return False
         stream.seek(0)
-        start = stream.read(len(header) + 1)
-        return start[:-1] == header and start[-1:] not in f"{dialect.quote}\r\n".encode()
+        head = stream.read(HEAD_SIZE)
+        if not head.startswith(header) or (b'\\"' if dialect.delimiter in ",;" else b'"') in head:
+            return False
+        lines = head[len(header) :].split(b"\n", 3)[:3]
+        rows = list(islice(rows_of([str(x, "latin-1") + "\n" for x in lines], dialect), 3))
+        # A row of units, or of more names, has no number where the next rows have one.
+        numbers = [any(cell[:1].isdigit() for cell in row.cells) for row in rows]
+        first = rows[0]
+        plain = first.sound and len(first.cells) == len(dialect.keys) and first.text[0] != '"'
+        return plain and not first.is_rule and numbers[0] >= any(numbers)
 
     def notes(self) -> Sequence[str]:
         dialect = self.dialect
@@ -88,6 +100,9 @@ class Csv(Format):
             f"fields are separated by {self._separators}.": dialect.keys
             and dialect.delimiter != ",",
             "the space after each separator is not part of the value.": dialect.padded,
+            f"quotes are escaped with {dialect.escape}.": dialect.escape,
+            "quotes are plain text.": not dialect.quote,
+            "fields are quoted with '.": dialect.quote == "'",
             'every field is quoted, so "" is NULL.': dialect.quotes_nulls,
         }
         return [*(note for note, applies in notes.items() if applies), *dialect.notes]
@@ -115,23 +130,26 @@ class Csv(Format):
         end = self.text.end_of(part)
         if end is not None:
             scan.next = max(part.start, self.text.mark + self.dialect.data_start)
-        grammar, last, records = Grammar(self.dialect), None, 0
+        grammar, records = self._grammar(context), 0
 
         def noted() -> Iterator[Input]:
             for each in chain([source], inputs):
                 scan.columns[each.part.file.uri] = self.dialect.keys
                 yield each
 
-        for block, fitting, lines in grammar.records(self._blocks(noted()), end, profiler.pattern):
-            scan.records = records = records + len(block)
-            scan.lines += lines
-            scan.next = block.end if end is not None else None
-            scan.regular &= profiler.add(block, fitting) and lines == len(block)
-            last = block if len(block) else last
-        ends_file = last and records > 1 and (end is None or last.end >= part.file.size)
-        if last and ends_file and _TOTAL.match(last.originals([len(last) - 1])[0]):
-            note = "the last row looks like a total, and was loaded as data. Remove it if so."
-            scan.tally.note(note, last.origins.at(len(last) - 1)[0])
+        blocks = self._blocks(noted(), context, scan.tally)
+        for found in grammar.records(blocks, end, profiler.pattern):
+            scan.records = records = records + len(found.block)
+            scan.lines += found.lines
+            scan.next = found.end
+            sound = profiler.add(found.block, found.fitting)
+            scan.regular &= sound and found.lines == len(found.block)
+            if found.headings:
+                scan.tally.note("Left out comments or repeated headers among the rows.")
+        # What follows the last record, such as a footer, belongs to the last range.
+        if end is None or (scan.next or 0) < end:
+            scan.next = None
+        scan.odd_values = profiler.finish()
         return scan
 
     def read(
@@ -142,13 +160,14 @@ class Csv(Format):
         inputs = iter(inputs)
         source = next(inputs)
         end = self.text.end_of(source.part)
-        blocks, grammar = self._blocks(chain([source], inputs)), Grammar(self.dialect)
+        blocks = self._blocks(chain([source], inputs), context, Tally())
+        grammar = self._grammar(context)
         if regular:
             for block in until(blocks, end):
-                yield self._decode(block, block, rules, context.options)
+                yield self._decode(block, block, rules, context)
             return
         pattern = grammar.record()
-        for block, fitting, _ in grammar.records(blocks, end, lambda _: pattern):
+        for block, fitting, *_ in grammar.records(blocks, end, lambda _: pattern):
             fitting = grammar.parsable(block, fitting)
             odd = block.filter(~fitting)
             tidied, kept, skipped = grammar.tidy(odd, context.options)
@@ -160,22 +179,91 @@ class Csv(Format):
                 mended = pc.replace_with_mask(original.records, ~fitting[good], tidied.records)
                 parsable = Block.of(mended, original.origins)
             if len(original):
-                yield self._decode(parsable, original, rules, context.options)
+                yield self._decode(parsable, original, rules, context)
 
     def _decode(
-        self, block: Block, original: Block, rules: Sequence[Rule], options: ReadOptions
+        self, block: Block, original: Block, rules: Sequence[Rule], context: Context
     ) -> Decoded:
         fields = [pa.field(key, pa.string()) for key in self.dialect.keys]
-        parsed = parse(block, self.dialect, options, rules)
+        parsed = parse(block, self.dialect, context.options, rules)
         arrays, problems = cast_columns(parsed, fields, rules, len(block))
-        return Decoded(arrays, block.origins, problems, original.originals)
+        return Decoded(arrays, block.origins, problems, self._grammar(context).originals(original))
 
-    def _blocks(self, inputs: Iterable[Input]) -> Iterator[Block]:
-        return self.text.blocks(inputs, self.dialect.data_start, self.dialect.data_line)
+    def _grammar(self, context: Context) -> Grammar:
+        return Grammar(self.dialect, "quote" in context.options.model_fields_set)
+
+    def _blocks(self, inputs: Iterable[Input], context: Context, tally: Tally) -> Iterator[Block]:
+        """The lines between each file's header and its footer, small files joined."""
+        inputs = iter(inputs)
+        source = next(inputs)
+        if self.text.end_of(source.part) is not None:
+            return self._range(source, context, tally)
+        files = (self._file(whole, context, tally) for whole in chain([source], inputs))
+        return joined(chain.from_iterable(files))
+
+    def _lines(self, source: Input) -> Iterator[Block]:
+        lines = self.text.lines(source, self.dialect.data_start, self.dialect.data_line)
+        return filter(None, self.dialect.masked_lines(lines)) if self.dialect.masks else lines
+
+    def _file(self, source: Input, context: Context, tally: Tally) -> Iterator[Block]:
+        """Holds the last lines back until the end shows."""
+        held, whole, size = list[Block](), True, tail_size(context.options)
+        for block in self._lines(source):
+            held.append(block)
+            while sum(len(later.content) for later in held[1:]) >= size:
+                whole = False
+                yield held.pop(0)
+        if not held:
+            return
+        first = held[0]
+        spare = sum(len(block.content) for block in held) - size
+        skip = len(first.before(first.position + int(first.offsets[0]) + spare)) if spare > 0 else 0
+        tail = Block.concat([first.slice(skip), *held[1:]] if skip else held)
+        footer = self._footer(tail, whole and not skip, context)
+        left = sum(map(len, held)) - footer.lines
+        for block in held:
+            if left > 0:
+                yield block if left >= len(block) else block.slice(0, left)
+            left -= len(block)
+        if footer.lines:
+            _account(footer, tail.origins.at(len(tail) - footer.lines), tally)
+
+    def _range(self, source: Input, context: Context, tally: Tally) -> Iterator[Block]:
+        """Looks at the file's end only when it gets near."""
+        (part, stream), footer, end = source, None, 0
+        start = part.file.size - tail_size(context.options)
+        for block in self._lines(source):
+            if footer is None and block.end > start:
+                place, whole = stream.tell(), start <= self.text.mark + self.dialect.data_start
+                last = Input(replace(part, start=0 if whole else start, end=part.file.size), stream)
+                if not whole:
+                    last = Input(replace(last.part, start=next_line_start(last)), stream)
+                footer, end = Footer(), block.end
+                if lines := list(self._lines(last)):
+                    tail = Block.concat(lines)
+                    footer = self._footer(tail, whole, context)
+                    end = tail.position + int(tail.offsets[len(tail) - footer.lines])
+                stream.seek(place)
+            kept = block.before(end) if footer and footer.lines else block
+            if len(kept):
+                yield kept
+            if footer and len(kept) < len(block):
+                return _account(footer, block.origins.at(len(kept)), tally)
+
+    def _footer(self, tail: Block, whole: bool, context: Context) -> Footer:
+        typed = bool(context.declared or (context.table and not context.table_yields))
+        return Tail(tail, whole, self.dialect).footer(context.options, typed=typed)
 
     def _guess_start(self, source: Input) -> Input:
         start = next_line_start(source)
         peek = source._replace(part=replace(source.part, start=start, end=start + HEAD_SIZE))
-        if lines := next(self._blocks([peek]), None):
+        if lines := next(self._lines(peek), None):
             start += int(lines.offsets[Grammar(self.dialect).starts_inside_quotes(lines)])
         return source._replace(part=replace(source.part, start=start))
+
+
+def _account(footer: Footer, origin: tuple[str, int], tally: Tally) -> None:
+    file, line = origin
+    if footer.problem:
+        raise LoadError(f"{file}, line {line}: {footer.problem}.")
+    tally.note(footer.note, file)

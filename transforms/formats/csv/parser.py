@@ -5,12 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from beamload.transforms.formats.blocks import CACHED_SIZE, Block
 from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.schema.binding import Rule
+from beamload.transforms.schema.forms import PADDING
+from beamload.transforms.schema.inference import SPELLED_TYPES
 
 
 def parse(
@@ -31,7 +34,7 @@ def parse(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
         pyarrow.csv.ParseOptions(
-            delimiter=dialect.delimiter,
+            delimiter=dialect.separator,
             quote_char=dialect.quote or False,
             newlines_in_values=True,
         ),
@@ -46,7 +49,21 @@ def parse(
             quoted_strings_can_be_null=dialect.quotes_nulls,
         ),
     )
-    return [column.combine_chunks() for column in table.columns]
+    columns = [dialect.values(column.combine_chunks()) for column in table.columns]
+    if options.null_marker:
+        unproven = (r for r in rules if r.column.type in SPELLED_TYPES and not r.spelling.proven)
+        keys = {key for rule in unproven for key in rule.sources}
+        for place, key in enumerate(dialect.keys):
+            if key in keys:
+                columns[place] = without_padded_markers(columns[place], options)
+    return columns
+
+
+def without_padded_markers(texts: pa.Array, options: ReadOptions) -> pa.Array:
+    """Around a number or a date spaces mean nothing, so there `NA ` is the marker too."""
+    trimmed = pc.utf8_trim(texts, PADDING)
+    marked = pc.is_in(trimmed, pa.array(options.null_marker, pa.string()))
+    return pc.if_else(pc.and_(marked, pc.not_equal(trimmed, texts)), None, texts)
 
 
 def _parsed_type(rule: Rule) -> pa.DataType:

@@ -4,18 +4,22 @@ import re
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from beamload.transforms.formats.base import Context
+from beamload.transforms.formats.base import Context, OddValue, OddValues
 from beamload.transforms.formats.blocks import Block, literal
+from beamload.transforms.formats.csv.cells import NULL_WORD
 from beamload.transforms.formats.csv.dialect import Dialect
-from beamload.transforms.formats.csv.parser import parse
+from beamload.transforms.formats.csv.parser import parse, without_padded_markers
 from beamload.transforms.formats.csv.records import Grammar
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.forms import TEXT
+from beamload.transforms.schema.forms import TEXT, UNTIDY, Seen
 from beamload.transforms.schema.inference import SPELLED_TYPES
 from beamload.transforms.schema.profile import Profile
 
 _SEED_ROWS = 200
+_ODD_VALUES, _ODD_LENGTH = 3, 30
 # Past this a pattern of typed fields outgrows RE2's cache.
 _WIDEST_PATTERN = 256
 
@@ -30,8 +34,9 @@ class CsvProfiler:
         given = [find(context.declared, key) or find(context.table, key) for key in dialect.keys]
         self._typed = [column is not None and column.type in SPELLED_TYPES for column in given]
         self._seeded = False
+        self._odd: list[list[OddValue]] = [[] for _ in dialect.keys]
         # Such a separator could be taken for a part of a number or a date.
-        unclear = re.match(r"[\w.:+ -]", dialect.delimiter)
+        unclear = re.match(r"[\w.:+ -]", dialect.separator)
         self._has_pattern = not unclear and len(dialect.keys) <= _WIDEST_PATTERN
 
     def pattern(self, lines: Block) -> str | None:
@@ -42,14 +47,16 @@ class CsvProfiler:
         if not self._seeded:
             self._seeded = True
             self._seed(lines.slice(0, _SEED_ROWS))
-        syntax = {*dialect.delimiter, *dialect.quote, *"\r\n"}
-        plain = (marker for marker in self._options.null_marker if syntax.isdisjoint(marker))
-        markers = "".join(f"|{literal(marker.encode())}" for marker in plain)
+        syntax = {*dialect.separator, *dialect.quote, *"\r\n"}
+
+        def typed_field(column: Profile, odd: list[OddValue]) -> str:
+            words = [*self._options.null_marker, *(value.text for value in odd)]
+            plain = (f"|{literal(word.encode())}" for word in words if syntax.isdisjoint(word))
+            return f"(?:{grammar.typed_field(column.bare.pattern(simple=True))}{''.join(plain)})"
+
         fields = [
-            grammar.field
-            if TEXT in column.bare.seen and not typed
-            else f"(?:{grammar.typed_field(column.bare.pattern(simple=True))}{markers})"
-            for column, typed in zip(self._columns, self._typed, strict=True)
+            grammar.field if TEXT in column.bare.seen and not typed else typed_field(column, odd)
+            for column, typed, odd in zip(self._columns, self._typed, self._odd, strict=True)
         ]
         return grammar.record(fields)
 
@@ -65,6 +72,16 @@ class CsvProfiler:
             if (pattern := self.pattern(block)) and pattern != before:
                 odd = odd.filter(~self._grammar.parsable(odd, odd.matches(pattern)))
         return self._learn(odd)
+
+    def finish(self) -> OddValues:
+        """Completes the profile."""
+        found = OddValues()
+        for key, column, odd in zip(self._dialect.keys, self._columns, self._odd, strict=True):
+            if TEXT in column.bare.seen or odd:
+                found[key] = None if TEXT in column.bare.seen else odd[0]
+            if odd:
+                column.bare.note(TEXT, Seen(odd[0].text))
+        return found
 
     def _seed(self, lines: Block) -> None:
         """Learns from the first lines that are surely records, before the pattern's first use."""
@@ -85,5 +102,25 @@ class CsvProfiler:
     def _note(self, block: Block) -> None:
         if len(block):
             texts = parse(block, self._dialect, self._options)
-            for values, column, typed in zip(texts, self._columns, self._typed, strict=True):
-                column.bare.add_all(values, self._options.date_format, typed=typed)
+            for place, values in enumerate(texts):
+                if self._typed[place] or TEXT not in self._columns[place].bare.seen:
+                    self._note_column(place, values, block)
+
+    def _note_column(self, place: int, values: pa.Array, block: Block) -> None:
+        """Keeps a few words among numbers or dates apart, to tell if they are the only ones."""
+        forms, odd, typed = self._columns[place].bare, self._odd[place], self._typed[place]
+        if self._options.null_marker:
+            nulls, values = values.null_count, without_padded_markers(values, self._options)
+            if values.null_count > nulls:
+                forms.note(UNTIDY, Seen(""))
+        while True:
+            words = pa.array([value.text for value in odd], pa.string())
+            others = values.filter(pc.invert(pc.is_in(values, words))) if odd else values
+            forms.add_all(others, self._options.date_format, typed=typed)
+            if typed or TEXT not in forms.seen or len(odd) == _ODD_VALUES:
+                return
+            text = forms.seen[TEXT].example
+            if len(text) > _ODD_LENGTH or not (len(forms.kinds) > 1 or NULL_WORD.fullmatch(text)):
+                return
+            del forms.seen[TEXT]
+            odd.append(OddValue(*block.origins.at(pc.index(values, text).as_py()), text))

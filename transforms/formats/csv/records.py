@@ -1,7 +1,9 @@
 """CSV's grammar: where records end, and which of them Arrow's lenient parser may be given."""
 
+import codecs
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,17 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beamload.transforms.formats.base import MAX_RECORD_SIZE, Skipped
-from beamload.transforms.formats.blocks import LINE_END, Block
+from beamload.transforms.formats.blocks import LINE_END, Block, literal
 from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.formats.text import NOT_UTF8
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, plural
+from beamload.transforms.records.rejects import Originals
 from beamload.transforms.schema.names import is_unnamed
 from beamload.transforms.values.parsing import Problem
 from beamload.transforms.values.rejecting import rejects_for
 
 # Past this even a pattern of untyped fields outgrows RE2's cache.
 _WIDEST_PATTERN = 2000
+_HEADING_CELLS = 50
+_FEW_LINES = 64
 
 
 class Records(NamedTuple):
@@ -27,6 +32,10 @@ class Records(NamedTuple):
     fitting: Any
     """Mask of the records that matched the pattern asked for."""
     lines: int
+    end: int
+    """The place in the file after these lines."""
+    headings: int = 0
+    """Rows among them that are not records, and so not in the block."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +43,12 @@ class Grammar:
     """Patterns over bytes. A quote counts only at the start of a field, as in `5" disk`."""
 
     dialect: Dialect
+    trusts_quotes: bool = False
+    """The user named the quote."""
 
     @property
     def separator(self) -> str:
-        return rf"\x{ord(self.dialect.delimiter):02x}"
+        return rf"\x{ord(self.dialect.separator):02x}"
 
     @property
     def quote(self) -> str:
@@ -61,13 +72,50 @@ class Grammar:
     def field(self) -> str:
         return f"(?:{self.opening}{self.quoted_rest}{self.quote}|{self.bare})"
 
+    @property
+    def _any_record(self) -> str:
+        return f"{self.field}(?:{self.separator}{self.field})*{LINE_END}"
+
     def blanks(self, block: Block) -> Any:
         """Mask of the records with nothing but separators and spaces."""
-        spacing = list(f" \t\r\n{self.dialect.delimiter}".encode())
+        spacing = list(f" \t\r\n\x1a{self.dialect.separator}".encode())
         blank = np.isin(np.frombuffer(block.data, np.uint8)[block.offsets[:-1]], spacing)
         if blank.any():
-            blank[blank] = block.filter(blank).matches(rf"[ \t{self.separator}]*{LINE_END}")
+            blank[blank] = block.filter(blank).matches(rf"[ \t\x1a{self.separator}]*{LINE_END}")
         return blank
+
+    @cached_property
+    def _heading(self) -> tuple[Any, str]:
+        """The first two bytes that a heading or comment may have, and a pattern of the whole."""
+        dialect, starts, patterns = self.dialect, np.zeros((256, 256), bool), []
+        for cells in dialect.headings:
+            texts = [cell.encode(errors="surrogateescape") for cell in cells[:_HEADING_CELLS]]
+            while len(texts) > 1 and not texts[-1]:
+                texts.pop()
+            texts = [text[:1000] for text in texts]
+            fields = (f" *{self.quote}?{literal(text)}{self.quote}?" for text in texts)
+            rest = ".*" if len(cells) > _HEADING_CELLS else f"(?:{self.separator})*{LINE_END}"
+            patterns.append(f"(?:{literal(codecs.BOM_UTF8)})?{self.separator.join(fields)}{rest}")
+            for start in (texts[0], dialect.quote.encode() + texts[0], codecs.BOM_UTF8):
+                start = start or dialect.separator.encode()
+                starts[start[0], start[1] if len(start) > 1 else slice(None)] = True
+        if mark := dialect.comment.encode():
+            # Without a space, and with fields, it may be a record such as `#12,x`.
+            patterns.append(f"{literal(mark)}(?:[ #].*|[^{self.separator}]*)")
+            starts[mark[0]] = True
+        return starts, "|".join(patterns)
+
+    def _without_headings(self, records: Records) -> Records:
+        block, (starts, pattern) = records.block, self._heading
+        codes, places = np.frombuffer(block.data, np.uint8), block.offsets[:-1]
+        found = starts[codes[places], codes.take(places + 1, mode="clip")]
+        if found.any():
+            found[found] = block.filter(found).matches(pattern)
+        if not found.any():
+            return records
+        return records._replace(
+            block=block.filter(~found), fitting=records.fitting[~found], headings=int(found.sum())
+        )
 
     def parsable(self, block: Block, fitting: Any) -> Any:
         """Mask of the records that matched a record's pattern and need no tidying."""
@@ -123,7 +171,7 @@ class Grammar:
                 starts = starts[: np.searchsorted(lines.offsets[starts], end - lines.position) + 1]
             done = end is not None and lines.position + lines.offsets[starts[-1]] >= end
             held = lines.slice(int(starts[-1])) if starts[-1] < len(lines) and not done else None
-            yield self._joined(lines, starts, fitting, wanted)
+            yield self._without_headings(self._joined(lines, starts, fitting, wanted))
             if done:
                 return
             if held and len(held.content) > MAX_RECORD_SIZE:
@@ -136,9 +184,9 @@ class Grammar:
 
         Returns them, a mask of the records that they came from, and the others.
         """
-        width, mark = len(self.dialect.keys), self.dialect.delimiter
+        width, mark = len(self.dialect.keys), self.dialect.separator
         blank = self.blanks(block)
-        sound = block.matches(f"{self.field}(?:{self.separator}{self.field})*{LINE_END}")
+        sound = block.matches(self._any_record)
         texts = pc.replace_substring_regex(block.records, f"{LINE_END}$", b"", max_replacements=1)
         quoted = f"(^|{self.separator}){self.opening}({self.quoted_rest}){self.quote}"
         has_quotes = (
@@ -146,17 +194,18 @@ class Grammar:
         )
         outside = pc.replace_substring_regex(texts, quoted, r"\1.") if has_quotes else texts
         counts = pc.count_substring(outside, mark).to_numpy() + 1
-        # A trailing separator adds no value, and a trailing unnamed column asks for none.
-        ending = (
-            pc.extract_regex(outside, f"(?P<m>(?:{self.separator} *)*)$").field(0)
-            if (counts > width).any()
-            else None
-        )
-        filled = counts if ending is None else counts - pc.count_substring(ending, mark).to_numpy()
+        # A blank last field adds no value, and a trailing unnamed column asks for none.
+        filled = counts
+        if (counts > width).any():
+            nothing = rf"(?:{self.separator} *(?:{self.quote}\s*{self.quote})?)*"
+            last = f"(?s)^{self.field}(?:{self.separator}{self.field})*?(?P<m>{nothing})$"
+            ending = pc.extract_regex(texts, last if has_quotes else f"(?P<m>{nothing})$").field(0)
+            filled = counts - pc.count_substring(ending, mark).to_numpy()
         named = max(
             (n for n, key in enumerate(self.dialect.keys, 1) if not is_unnamed(key)), default=width
         )
-        short = (counts < named) & (not options.allow_jagged_rows)
+        short = (counts < named) & (counts != self.dialect.short_width)
+        short &= not options.allow_jagged_rows
         long = (filled > width) & (not options.ignore_unknown_values)
         utf8 = block.is_utf8()
         bad = ~blank & (~sound | short | long | ~utf8)
@@ -164,7 +213,8 @@ class Grammar:
             row: Problem("", _reason(int(counts[row]), width, sound[row], utf8[row]))
             for row in np.flatnonzero(bad).tolist()
         }
-        skipped = Skipped(rejects_for(problems, block.origins, block.originals), int(blank.sum()))
+        rejects = rejects_for(problems, block.origins, self.originals(block))
+        skipped = Skipped(rejects, int(blank.sum()))
         keep = ~blank & ~bad
         if (counts[keep] == width).all() and not self.dialect.padded:
             return block.filter(keep), keep, skipped
@@ -174,9 +224,12 @@ class Grammar:
             skipped,
         )
 
+    def originals(self, block: Block) -> Originals:
+        return lambda rows: list(map(self.dialect.written, block.originals(rows)))
+
     def _squared(self, texts: pa.Array, counts: Any) -> pa.Array:
         """Unpads the records, and cuts or fills them to the header's width."""
-        width, mark = len(self.dialect.keys), self.dialect.delimiter.encode()
+        width, mark = len(self.dialect.keys), self.dialect.separator.encode()
         if self.dialect.padded:
             quoted = f"{self.quote}{self.quoted_rest}{self.quote}"
             field = f"({self.separator}) *({quoted}|[^{self.separator}]*)"
@@ -224,23 +277,44 @@ class Grammar:
         return states
 
     def _joined(self, lines: Block, starts: Any, fitting: Any, wanted: str | None) -> Records:
-        count = int(starts[-1])
+        count, end = int(starts[-1]), lines.position + int(lines.offsets[starts[-1]])
         if count == len(starts) - 1:
-            return Records(lines.slice(0, count), fitting[:count], count)
-        block = Block(lines.data, lines.offsets[starts], lines.origins[starts[:-1]], lines.position)
-        fitting = fitting[starts[:-1]]
-        several = np.diff(starts) > 1
-        long = block.filter(several)
-        files = lines.origins.file_numbers
+            return Records(lines.slice(0, count), fitting[:count], count, end)
+        block, several = lines.grouped(starts), np.diff(starts) > 1
+        long, files = block.filter(several), lines.origins.file_numbers
         if (across := files[starts[:-1]] != files[starts[1:] - 1]).any():
             raise self._unclosed(block.filter(across), "before the end of the file")
-        fitting[several] = long.matches(wanted) if wanted else False
-        doubtful = long.filter(~fitting[several])
-        sound = doubtful.matches(f"{self.field}(?:{self.separator}{self.field})*{LINE_END}")
-        if not sound.all():
-            # Which of its lines were meant as rows cannot be known.
-            raise self._unclosed(doubtful.filter(~sound), "at the end of a field")
-        return Records(block, fitting, count)
+        if self.dialect.delimiter not in ",;" and not self.trusts_quotes:
+            # Such a separator is not in prose, so lines that all have a row's worth are rows.
+            marks = pc.count_substring(long.records, self.dialect.separator).to_numpy()
+            rows = marks == np.diff(starts)[several] * (len(self.dialect.keys) - 1)
+            if (rows := rows & (marks > 0)).any():
+                file, line = long.filter(rows).origins.at(0)
+                raise LoadError(
+                    f"{file}, line {line}: a quote joins lines that each look like a row. Pass "
+                    "--quote '' if quotes are plain text in this file, or else --quote '\"'."
+                )
+        matched, doubtful = fitting[starts[:-1]], several.copy()
+        matched[several] = long.matches(wanted) if wanted else False
+        doubtful &= ~matched
+        doubtful[doubtful] = ~block.filter(doubtful).matches(self._any_record)
+        if doubtful.any():
+            apart = [self._apart(lines, starts[n], starts[n + 1]) for n in np.flatnonzero(doubtful)]
+            starts = np.unique(np.concatenate([starts, *apart]))
+            return Records(lines.grouped(starts), np.zeros(len(starts) - 1, bool), count, end)
+        return Records(block, matched, count, end)
+
+    def _apart(self, lines: Block, start: int, stop: int) -> Any:
+        """The lines that a stray quote ran into, if they are plainly records of their own."""
+        unbroken = rf"{self.opening}(?:[^{self.quote}\r\n]|{self.quote}{self.quote})*{self.quote}"
+        field = rf"(?:{unbroken}|[^{self.quote}{self.separator}\r\n]*)"
+        width, numbers = len(self.dialect.keys), lines.origins.lines
+        if 1 < width <= _WIDEST_PATTERN and numbers[stop - 1] - numbers[start] < _FEW_LINES:
+            record = self.separator.join([field] * width) + LINE_END
+            if lines.slice(start + 1, stop).matches(record).all():
+                return np.arange(start, stop)
+        # Which of its lines were meant as rows cannot be known.
+        raise self._unclosed(lines.slice(start), "at the end of a field")
 
     def _unclosed(self, block: Block, where: str) -> LoadError:
         file, line = block.origins.at(0)
@@ -263,11 +337,15 @@ def _reason(count: int, width: int, sound: bool, utf8: bool) -> str:
     if not utf8:
         return NOT_UTF8
     if not sound:
-        return "text follows a closing quote; double the quotes inside a field, or pass --quote ''"
+        return (
+            "a quote is not closed at the end of its field; double the quotes inside a field, "
+            "or pass --escape or --quote ''"
+        )
     fix = (
         "quote values that hold the separator, check --delimiter and --skip-leading-rows, or drop "
         "the extra ones with --ignore-unknown-values"
         if count > width
-        else "--allow-jagged-rows reads the missing ones as NULL"
+        else "--allow-jagged-rows reads the missing ones as NULL, and --skip-trailing-rows "
+        "leaves out a footer"
     )
     return f"the row has {plural(count, 'field')}, not {width}; {fix}"

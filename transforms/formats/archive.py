@@ -1,0 +1,148 @@
+"""ZIP archives, whose files are unpacked one at a time and read by their own formats."""
+
+import re
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from tempfile import SpooledTemporaryFile
+from typing import Any, BinaryIO
+
+from beamload.transforms.formats import describes_data, format_of
+from beamload.transforms.formats.base import (
+    BLOCK_SIZE,
+    Context,
+    Decoded,
+    Format,
+    Input,
+    Part,
+    ReadAhead,
+    Scan,
+    Skipped,
+)
+from beamload.transforms.records.errors import LoadError, shown_name
+from beamload.transforms.schema.binding import Rule
+from beamload.transforms.schema.names import name_key
+from beamload.transforms.schema.profile import Profile
+from beamload.transforms.stores import StoredFile
+
+_MOST_GROWTH, _ALWAYS_ALLOWED = 200, 100 << 20
+_HIDDEN = re.compile(r"(^|/)(_|\.(?!/))")
+_UNPACKED = "unpacked"
+"""The version of a file that was in an archive."""
+
+
+@dataclass(frozen=True)
+class Archive(Format):
+    """Rows count as the archive's own. Messages name the file in it."""
+
+    @classmethod
+    def of(cls, file: StoredFile, stream: BinaryIO, context: Context) -> Format:
+        with _opened(file, stream) as archive:
+            entries = archive.infolist()
+        size = sum(entry.file_size for entry in entries)
+        if size > max(_ALWAYS_ALLOWED, _MOST_GROWTH * file.size):
+            raise LoadError(
+                f"{file.uri} is an archive that expands to {size >> 20:,} MiB. The limit is "
+                f"{_MOST_GROWTH} times its size, or {_ALWAYS_ALLOWED >> 20} MiB. Unpack it first."
+            )
+        for entry in entries:
+            if entry.flag_bits & 1 or entry.compress_type not in (0, zipfile.ZIP_DEFLATED):
+                how = "encrypted" if entry.flag_bits & 1 else "not compressed with Deflate"
+                raise LoadError(f"{file.uri} is a ZIP archive that is {how}. Unpack it first.")
+        names = {entry.filename for entry in entries}
+        if "xl/workbook.xml" in names:
+            return format_of(file, stream, context, "xlsx")
+        if "[Content_Types].xml" in names or {"mimetype", "content.xml"} <= names:
+            raise LoadError(f"{file.uri} is an office document. Save it as .xlsx or CSV.")
+        if file.version == _UNPACKED:
+            raise LoadError(f"{file.uri} is an archive within an archive. Unpack it first.")
+        return cls()
+
+    @property
+    def splittable(self) -> bool:
+        return False
+
+    def describe(self) -> str:
+        return "ZIP archive"
+
+    def scan(self, inputs: Iterable[Input], context: Context) -> Scan:
+        total = Scan(records=None)
+        for source in inputs:
+            keys, counted = dict[str, None](), 0
+            for kind, member in _members(source, context, total):
+                scan, uri = kind.scan([member], context), member.part.file.uri
+                found = scan.columns.get(uri, ())
+                if keys and found and {*map(name_key, keys)}.isdisjoint(map(name_key, found)):
+                    raise LoadError(
+                        f"{uri} has no column in common with the files before it. Unpack the "
+                        "archive and load them apart, or pass --no-header if it has no header."
+                    )
+                keys |= dict.fromkeys(found)
+                for layout, profile in scan.profiles.items():
+                    total.profiles.setdefault(layout, Profile(profile.first)).merge(profile)
+                for note in kind.notes():
+                    total.tally.note(note, uri)
+                total.tally.absorb(scan.tally)
+                total.odd_values.absorb(scan.odd_values)
+                total.regular &= scan.regular
+                total.decimal_commas |= kind.suggests_decimal_commas
+                counted += 1
+            if not counted:
+                total.tally.note("the archive has no data files.", source.part.file.uri)
+            total.columns[source.part.file.uri] = tuple(keys)
+        return total
+
+    def read(
+        self, inputs: Iterable[Input], rules: Sequence[Rule], context: Context, *, regular: bool
+    ) -> Iterator[Decoded | Skipped]:
+        for source in inputs:
+            outer = source.part.file.uri
+            for kind, member in _members(source, context, Scan()):
+                inside = f"in {shown_name(member.part.file.uri[len(outer) + 1 :])}: "
+                for piece in kind.read([member], rules, context, regular=regular):
+                    yield _of_archive(piece, shown_name(outer), inside)
+
+
+def _of_archive(piece: Decoded | Skipped, file: str, inside: str) -> Decoded | Skipped:
+    if isinstance(piece, Skipped):
+        rejects = [replace(r, file=file, reason=inside + r.reason) for r in piece.rejects]
+        return piece._replace(rejects=rejects)
+    problems = {row: p._replace(reason=inside + p.reason) for row, p in piece.problems.items()}
+    return piece._replace(origins=replace(piece.origins, files=(file,)), problems=problems)
+
+
+def _members(source: Input, context: Context, scan: Scan) -> Iterator[tuple[Format, Input]]:
+    file = source.part.file
+    with _opened(file, source.stream) as archive:
+        entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
+        entries = [e for e in entries if e.file_size and not _HIDDEN.search(e.filename)]
+        data = [entry for entry in entries if not describes_data(entry.filename)] or entries
+        if len(data) < len(entries):
+            scan.tally.note("left out the files in it that describe its data.", file.uri)
+        for entry in data:
+            member = StoredFile(f"{file.uri}/{entry.filename}", entry.file_size, _UNPACKED)
+            stream: Any
+            with SpooledTemporaryFile(4 * BLOCK_SIZE) as stream:
+                with archive.open(entry) as packed:
+                    shutil.copyfileobj(packed, stream, 1 << 20)
+                yield (
+                    format_of(member, stream, context),
+                    Input(Part(member, 0, member.size), stream),
+                )
+
+
+@contextmanager
+def _opened(file: StoredFile, stream: BinaryIO) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(ReadAhead(stream, 1 << 20)) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError) as error:
+        raise LoadError(
+            f"{file.uri} is a truncated or damaged ZIP archive or Excel workbook ({error}). "
+            "Fetch it again."
+        ) from None
+    except OSError as error:
+        raise LoadError(f"{file.uri} could not be unpacked ({error}).") from None

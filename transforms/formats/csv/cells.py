@@ -1,0 +1,142 @@
+"""A few rows from either end of a file, and what their cells look like."""
+
+import csv
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from beamload.transforms.formats.base import MAX_RECORD_SIZE
+from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.schema.forms import TEXT, Forms
+
+NUMBER = "number"
+NULL_WORD = re.compile(r"(?i)\W*(n\W?a|n\Wd|null|none|nil|nan|missing|unknown|\\N)?\W*|#\S+[!?]")
+COMMENT = re.compile(r"#|//|--\s|%\s|/\*")
+_RULE = re.compile(r"[-=_+:|\s]*[-=_]{2}[-=_+:|\s]*")
+_AMOUNT = re.compile(r"[-+($€£¥ ]*\.?\d+([.,' \xa0]\d+)*([eE][-+]?\d+)?[-)%$€£¥ \xa0]*")
+_COLUMNS = 60
+"""No more are looked at."""
+
+
+@dataclass
+class Row:
+    cells: list[str]
+    line: int
+    """From 0, as is `next_line`."""
+    next_line: int
+    text: str
+    sound: bool = True
+    """Its quotes are those of fields."""
+
+    @cached_property
+    def filled(self) -> list[str]:
+        return [text for cell in self.cells if (text := cell.strip(" \t\r\n\xa0\x1a"))]
+
+    @cached_property
+    def kinds(self) -> dict[int, str]:
+        """Of the cells that have a value."""
+        return {p: k for p, cell in enumerate(self.cells[:_COLUMNS]) if (k := kind(cell))}
+
+    @property
+    def extent(self) -> int:
+        """Its fields up to the last filled one."""
+        return next((n for n in range(len(self.cells), 0, -1) if self.cells[n - 1].strip()), 0)
+
+    @property
+    def is_rule(self) -> bool:
+        return bool(_RULE.fullmatch(" ".join(self.filled)))
+
+    @property
+    def is_spaced(self) -> bool:
+        return self.extent > 1 and all(c[0] == " " for c in self.cells[1:] if c)
+
+    def agreeing(self, typed: dict[int, str]) -> list[int]:
+        return [place for place in typed if self.kinds.get(place) == typed[place]]
+
+    def breaking(self, typed: dict[int, str]) -> list[int]:
+        return [place for place in typed if self.kinds.get(place) == TEXT]
+
+
+def rows_of(
+    lines: Sequence[str], dialect: Dialect, first: int = 0, *, whole: bool = True
+) -> Iterator[Row]:
+    """`first` numbers the first line. A row that is not sound is taken to be just one line."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_SIZE))
+    at = 0
+
+    def feed() -> Iterator[str]:
+        nonlocal at
+        text = ""
+        while at < len(lines):
+            at, text = at + 1, text + dialect.masked(lines[at])
+            if text.endswith(("\n", "\r")) or at == len(lines):
+                yield text
+                text = ""
+
+    def reader(source: Iterable[str], *, strict: bool) -> Any:
+        return csv.reader(
+            source,
+            delimiter=dialect.separator,
+            quotechar=dialect.quote or None,
+            quoting=csv.QUOTE_MINIMAL if dialect.quote else csv.QUOTE_NONE,
+            skipinitialspace=dialect.padded,
+            strict=strict,
+        )
+
+    records = reader(feed(), strict=True)
+    while (start := at) < len(lines):
+        sound, cut = True, False
+        try:
+            cells = next(records)
+        except csv.Error as error:
+            cut = not whole and "end of data" in str(error)
+            sound, at, records = False, start + 1, reader(feed(), strict=True)
+            cells = next(reader([dialect.masked(lines[start]).rstrip("\r\n")], strict=False))
+        cells = list(map(dialect.value, cells)) if dialect.masks else cells
+        yield Row(cells, first + start, first + at, "".join(lines[start:at]), sound)
+        if cut:
+            return
+
+
+def typed_columns(rows: Sequence[Row], share: float = 0.5) -> dict[int, str]:
+    """The columns where this share of the first rows' values have one kind other than text."""
+    counts = defaultdict[int, Counter[str]](Counter)
+    for row in rows[:8]:
+        for place, found in row.kinds.items():
+            counts[place][found] += 1
+    return {
+        place: found
+        for place, kinds in counts.items()
+        for found, count in kinds.items()
+        if found != TEXT and count >= share * kinds.total()
+    }
+
+
+def usual_width(rows: Iterable[Row]) -> int:
+    """The number of fields in the rows that hold the most values."""
+    values = Counter[int]()
+    for row in rows:
+        values[len(row.cells)] += len(row.filled)
+    return max(values, key=values.__getitem__, default=0)
+
+
+def kind(cell: str) -> str:
+    """Text, a number or another type; nothing for a blank or a word such as N/A."""
+    return _kind(cell[:100].strip())
+
+
+@lru_cache(maxsize=4096)
+def _kind(cell: str) -> str:
+    if _AMOUNT.fullmatch(cell) and not re.fullmatch(r"\d\d?\.\d\d?\.\d{4}", cell):
+        return NUMBER
+    if NULL_WORD.fullmatch(cell):
+        return ""
+    if re.fullmatch(r"\d\d?[-./]\d\d?[-./]\d\d|\d\d?:\d\d", cell):
+        return "TIME" if ":" in cell else "DATE"
+    forms = Forms()
+    forms.add(cell)
+    found = min(forms.kinds, default="")
+    return NUMBER if found == "NaN" or found[:1].isdigit() else found

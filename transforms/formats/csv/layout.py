@@ -1,0 +1,311 @@
+"""A CSV file's dialect: the reading that fits its first rows best."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from beamload.transforms.formats.csv.cells import (
+    COMMENT,
+    NUMBER,
+    Row,
+    kind,
+    rows_of,
+    typed_columns,
+    usual_width,
+)
+from beamload.transforms.formats.csv.dialect import DELIMITERS, Dialect
+from beamload.transforms.formats.csv.header import Header, find_header
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import plural
+from beamload.transforms.schema.forms import TEXT
+from beamload.transforms.schema.names import source_keys
+from beamload.transforms.schema.profile import MAX_COLUMNS
+
+_SAMPLE_ROWS, _SAMPLE_LINES = 100, 1000
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
+_MARKS = re.compile(r"[|~^¦§þ\x01\x02\x14\x1c-\x1f:;,#@*!$%&]+")
+_RARE = re.compile(r"[|~^¦§þ\x01\x02\x14\x1c-\x1f]+")
+
+
+class UnclearError(ValueError):
+    """The first rows cannot be read in one way. The message starts with the line."""
+
+
+class ShortSampleError(UnclearError):
+    """The sample ends before the header does."""
+
+
+@dataclass
+class Reading:
+    dialect: Dialect
+    header: Header
+
+    @property
+    def table(self) -> list[Row]:
+        return [*filter(None, [self.header.row]), *self.header.body]
+
+    @property
+    def misfits(self) -> int:
+        width = len(self.header.names)
+        return sum(not (row.sound and row.extent <= width <= len(row.cells)) for row in self.table)
+
+    @property
+    def score(self) -> tuple[float, bool, float]:
+        """How many rows fit, whether the quotes do, and how many columns have a type."""
+        table, header = self.table, self.header
+        width, quote = usual_width(table), self.dialect.quote
+        fitting = [row for row in table if row.sound and row.extent <= width <= len(row.cells)]
+        # Another separator's quotes end up in the middle of this one's fields.
+        strays = quote and any(quote in cell for row in fitting for cell in row.cells)
+        typed = len(typed_columns(header.body)) / min(width, 60)
+        return len(fitting) / (len(header.above) + len(header.body)), not strays, typed
+
+
+@dataclass
+class Sample:
+    lines: list[str]
+    first: int
+    whole: bool
+    options: ReadOptions
+    known: Sequence[str]
+
+    def read(self, dialect: Dialect) -> Reading:
+        rows = rows_of(self.lines, dialect, self.first, whole=self.whole)
+        most = _SAMPLE_ROWS + (self.options.skip_leading_rows or 0)
+        return Reading(dialect, find_header(list(islice(rows, most)), self.options, self.known))
+
+    def best(self, dialect: Dialect) -> Reading:
+        """Of the ways to quote with this separator. The usual one stands unless it misfits."""
+        usual = self.read(dialect)
+        if spaced := [row.is_spaced for row in usual.table[:1]] == [True]:
+            padded = self.read(replace(dialect, padded=True))
+            # In `a, b` over `1,2` it is only the header that was typed by hand.
+            gap = dialect.delimiter + " "
+            spaced = all(gap in row.text for row in padded.table if len(row.filled) > 1)
+            usual.header.names = padded.header.names if usual.header.row else usual.header.names
+        usual = padded if spaced else usual
+        others = map(self.read, self._other_quotings(usual)) if usual.misfits else ()
+        return next((other for other in others if _mends(other, usual)), usual)
+
+    def _other_quotings(self, usual: Reading) -> Iterator[Dialect]:
+        dialect, rows = usual.dialect, usual.table
+        quote, mark = dialect.quote, re.escape(dialect.delimiter)
+        if not quote:
+            return
+        if self.options.escape is None and any("\\" + quote in row.text for row in rows):
+            yield replace(dialect, escape="\\")
+        if "quote" in self.options.model_fields_set:
+            return
+        text = "".join(row.text for row in rows)
+        if not re.search(rf'(?m)(^|{mark})"[^"\r\n]*"({mark}|\r|$)', text):
+            # What writes commas or semicolons mostly quotes, unless an inch mark shows otherwise.
+            inches = re.search(rf'(?m)(^|{mark})[^"\r\n{mark}]+"({mark}|\r|$)', text)
+            if dialect.delimiter not in ",;" or (inches and not any(map(_is_open, rows))):
+                yield replace(dialect, quote="")
+            if re.search(rf"(?m)(^|{mark})'.*'({mark}|\r|$)", text):
+                yield replace(dialect, quote="'")
+
+    def choose(self, base: Dialect, usual: str) -> Reading:
+        """Of the separators. One that is not common has to fit every row."""
+        text = "".join(self.lines[: _SAMPLE_ROWS + (self.options.skip_leading_rows or 0)])
+        found = [mark for mark in [*DELIMITERS, *_rare_separators(self.lines)] if mark in text]
+        readings = {
+            mark: self.best(replace(base, delimiter=mark))
+            for mark in found
+            if base.quote not in mark or not base.quote
+        }
+        tables = {
+            mark: reading
+            for mark, reading in readings.items()
+            if len(reading.header.names) > 1
+            and reading.table
+            and len(reading.table[0].cells) > 1
+            and (mark in DELIMITERS or _is_plain_table(reading))
+        }
+        if len(tables) > 1:
+            scores = {mark: reading.score for mark, reading in tables.items()}
+            best = [mark for mark in scores if scores[mark] == max(scores.values())]
+            best = [mark for mark in best if not any(mark in m and mark != m for m in best)]
+            best = ["\t"] if "\t" in best else best
+            if len(best) > 1:
+                both = " and ".join(DELIMITERS.get(mark, repr(mark)) for mark in best)
+                raise UnclearError(
+                    f"line 1: {both} both fit as the separator. Say which with --delimiter"
+                )
+            return tables[best[0]]
+        if tables:
+            return next(iter(tables.values()))
+        single = readings.get(usual) or self.best(replace(base, delimiter=usual))
+        # Spaces and colons are in any text, so they count only between values of several types.
+        if single.header.body and kind(single.header.body[0].text) == TEXT:
+            for mark in ": ":
+                reading = self.read(replace(base, delimiter=mark))
+                typed = typed_columns(reading.header.body, 1)
+                if len(typed) > 1 and reading.header.row and _is_plain_table(reading):
+                    return reading
+        return single
+
+
+def sniff(
+    head: bytes,
+    complete: bool,
+    options: ReadOptions,
+    known: Sequence[str],
+    base: Dialect,
+) -> Dialect:
+    """`complete` says that `head` is the whole text. `base` has the separator to expect."""
+    start = 0 if options.skip_leading_rows else len(head) - len(head.lstrip(b"\r\n"))
+    first = head.count(b"\n", 0, start) + head.count(b"\r", 0, start)
+    first -= head.count(b"\r\n", 0, start)
+    raw, end, most = list[bytes](), start, _SAMPLE_LINES + (options.skip_leading_rows or 0)
+    while len(raw) < most and (line := _LINE.match(head, end, len(head) - (not complete))):
+        raw.append(line[0])
+        end = line.end()
+    if not complete and raw and head[end - 1 : end + 1] == b"\r\n":
+        raw.pop()
+    whole = complete and len(raw) < most
+    raw += [head[end:]] * (whole and end < len(head))
+    lines = [line.decode(errors="surrogateescape") for line in raw]
+    stated = re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.I) if lines else None
+    skip = 1 if stated else 0
+    sample = Sample(lines[skip:], first + skip, whole, options, known)
+    delimiter = options.delimiter or (stated[1] if stated else "\t" * (options.format == "tsv"))
+    if base.quote and base.quote in delimiter:
+        raise UnclearError("line 1: the separator is also the quote. Change --quote")
+    if delimiter:
+        reading = sample.best(replace(base, delimiter=delimiter))
+    else:
+        reading = sample.choose(base, base.delimiter)
+    header = reading.header
+    if not whole and not (header.names and all(row.sound for row in reading.table[:1])):
+        short = ShortSampleError if len(raw) < most else UnclearError
+        raise short(f"line {first + 1}: no whole header was found. Check for an unclosed quote")
+    if not header.names:
+        return replace(reading.dialect, data_start=len(head), data_line=first + len(lines) + 1)
+    _check(header, options)
+    above = header.above[-1].next_line if header.above else first + skip
+    dialect = _fitted(reading, options)
+    return replace(
+        dialect,
+        data_start=start + sum(map(len, raw[: above - first])),
+        data_line=above + 1,
+        quotes_nulls=_quotes_everything(header.body, dialect),
+        headings=_headings(header),
+        comment=next((m[0] for row in header.above[:1] if (m := COMMENT.match(row.text))), "")
+        * (header.above[:1] != [header.row]),
+    )
+
+
+def _is_open(row: Row) -> bool:
+    return not row.sound and row.text.count('"') == 1
+
+
+def _mends(other: Reading, usual: Reading) -> bool:
+    """Every row fits, but for a few that misfit in both and are sound, such as a footer."""
+    sound = all(row.sound for row in other.table)
+    return sound and other.misfits < usual.misfits and other.misfits * 3 < len(other.table)
+
+
+def _rare_separators(lines: list[str]) -> list[str]:
+    """The runs of marks that most lines have, such as `~`, `~|~` or `@@`."""
+    runs = Counter(run for line in lines[:20] for run in set(_MARKS.findall(line[:2000])))
+    return [
+        run
+        for run, count in runs.most_common(4)
+        if count > 1
+        and run not in DELIMITERS
+        and (_RARE.fullmatch(run) or (len(run) > 1 and run == run[::-1] and run[0] not in ",;"))
+    ]
+
+
+def _is_plain_table(reading: Reading) -> bool:
+    marks, names = set(reading.dialect.delimiter), reading.header.names
+    scraps = any(marks & set(cell) for cell in reading.table[0].cells)
+    fits = reading.misfits * 4 <= len(reading.table)
+    return bool(reading.header.body) and fits and not scraps and len(names) > 1
+
+
+def _check(header: Header, options: ReadOptions) -> None:
+    """Refuses what is no header."""
+    top = header.row or (header.body[0] if header.body else None)
+    if top is None:
+        return
+    where, texts = f"line {top.line + 1}", [row.text for row in header.above]
+    # A title is not loaded, and a row of data can be a reject.
+    text = top.text if header.row else top.text.encode(errors="replace").decode()
+    if re.search("[\0\udc80-\udcff]", text) and not options.no_header:
+        raise UnclearError(
+            f"{where}: the text is not {options.encoding}. Name the file's encoding, as in "
+            "--encoding cp1252 or --encoding utf-16-le"
+        )
+    if header.row and not top.sound and top.text.count(options.quote) % 2:
+        raise UnclearError(f"{where}: a quote is never closed. Close it")
+    if len(header.names) > MAX_COLUMNS:
+        raise UnclearError(
+            f"{where}: {len(header.names):,} columns, and the limit is {MAX_COLUMNS:,}"
+        )
+    if options.skip_leading_rows is None and texts and texts[0].startswith("```"):
+        raise UnclearError("line 1: the file starts with a code fence (```). Remove both fences")
+    if header.problem:
+        raise UnclearError(header.problem)
+
+
+def _fitted(reading: Reading, options: ReadOptions) -> Dialect:
+    """Names the columns, also where the rows are all longer or shorter than the header."""
+    header, names, short = reading.header, reading.header.names, 0
+    # The last rows may be a footer.
+    top, body = header.row, [row for row in header.body if len(row.filled) > 1]
+    widths, notes = {len(row.cells) for row in body}, header.notes
+    width = widths.pop() if top and len(widths) == 1 and len(body) > 1 else len(names)
+    if top and width < top.extent and not any(cell.startswith(" ") for cell in top.cells):
+        if width == len(top.filled):
+            names = [name for name in names if name]
+            notes.append("the header's empty names have no fields under them, and are left out.")
+        elif not options.allow_jagged_rows:
+            short = width
+            notes.append(f"the rows all end after field {width}, so the other columns are NULL.")
+    elif top and width > len(names) and all(row.extent > len(names) for row in body):
+        quoted = all(row.text.startswith('"') for row in [top, *body])
+        labels = len({row.cells[0] for row in body}) == len(body)
+        if options.ignore_unknown_values:
+            pass
+        elif width == len(names) + 1 and quoted and labels and top.text.rstrip().endswith('"'):
+            names = ["", *names]
+            notes.append("the first field has no name, as when R writes the names of rows.")
+        else:
+            raise UnclearError(
+                f"line {top.line + 1}: the header has {plural(len(names), 'field')} and every row "
+                f"has {width}. Quote values that hold the separator, name the header's row with "
+                "--skip-leading-rows, add --no-header to load every field, or drop the last ones "
+                "with --ignore-unknown-values"
+            )
+    return replace(reading.dialect, keys=source_keys(names), short_width=short, notes=tuple(notes))
+
+
+def _headings(header: Header) -> tuple[tuple[str, ...], ...]:
+    """Leaves out those that a record might equal by chance."""
+    if header.row is None:
+        rows = [header.names] * (len(header.names) > 1 and all(header.names))
+    elif len(header.row.filled) > 1:
+        rows = [row.cells for row in header.above[-20:] if not row.is_rule or "---" in row.text]
+        rows = [cells for cells in rows if len(" ".join(cells).split()) > 1]
+    else:
+        rows = [header.row.cells] * bool(typed_columns(header.body))
+    return tuple(tuple(cells) for cells in rows if any(kind(c) in (TEXT, "") and c for c in cells))
+
+
+def _quotes_everything(body: list[Row], dialect: Dialect) -> bool:
+    quote = dialect.quote
+    rows = [row for row in body if len(row.cells) >= len(dialect.keys)]
+    if not quote or not rows:
+        return False
+    for row in rows:
+        text = row.text.rstrip("\r\n").removesuffix(dialect.delimiter)
+        cells = row.cells[: len(row.cells) - row.text.rstrip("\r\n").endswith(dialect.delimiter)]
+        if text != dialect.delimiter.join(
+            quote + c.replace(quote, quote * 2) + quote for c in cells
+        ):
+            return False
+    return NUMBER in typed_columns(rows, 1).values()
