@@ -38,7 +38,7 @@ _UNREADABLE = {
         f"HTML or XML, such as an error page, {_FETCH}"
     ),
     rb"(?i:(?:HTTP/\S+ |error:? )?(?:[45]\d\d\W+)?(?:not found|forbidden|unauthorized|access denied"
-    rb"|bad (?:gateway|request)|service unavailable|internal server error|too many requests)\W*\Z)": (
+    rb"|bad (?:gateway|request)|service unavailable|internal server error)\W*\Z)": (
         f"a server's error message, {_FETCH}"
     ),
     rb"version https://(?:git-lfs|hawser)\.": "a Git LFS pointer, not the data. Run git lfs pull",

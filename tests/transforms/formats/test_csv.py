@@ -141,18 +141,6 @@ def test_rejects_and_source_columns_have_true_lines(read, split_size):
     assert "--encoding" in result.rejects[-1].reason
 
 
-@pytest.mark.parametrize(
-    ("content", "note"),
-    [
-        ("id,weight\n,kg\n1,2\n3,4\n", "line 2 looks like a second header or a row of units"),
-        ("id,weight\n1,2\n3,4\nTotal,6\n", "the last row looks like a total"),
-    ],
-)
-def test_rows_that_may_not_be_data_are_kept_and_pointed_out(read, content, note):
-    result = read(content)
-    assert len(result.rows) == 3 and note in result.notes
-
-
 def test_files_are_matched_by_column_name(tmp_path):
     support.write(tmp_path / "1.csv", "Order Id,n\n1,1\n")
     support.write(tmp_path / "2.tsv", "new\tN\torder_id\nx\t1.5\t2\n")
@@ -167,12 +155,11 @@ def test_files_are_matched_by_column_name(tmp_path):
     [
         ('a,b\n1,2\n3,"x\n4,5\n', r"a\.csv, line 3: a quote is opened and not closed"),
         (b"caf\xe9,b\n1,2\n", r"a\.csv, line 1: .*--encoding"),
-        ("1,2\n3,4\n", r"line 1 looks like data.*--no-header"),
         ("a,b;c\nx,y;z\n", r"commas and semicolons both fit.*--delimiter"),
         (b"PK\x03\x04....", "Excel workbook"),
         (",".join(f"c{n}" for n in range(10_001)) + "\n", "10,001 columns, and the limit"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_refusals(read, content, message):
     with pytest.raises(LoadError, match=message):

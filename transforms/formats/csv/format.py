@@ -78,8 +78,8 @@ class Csv(Format):
         dialect, header = self.dialect, self.header
         # These depend on the rows too.
         doubt = dialect.notes or dialect.quotes_nulls or f"{dialect.delimiter} ".encode() in header
-        doubt = doubt or dialect.masks or dialect.quote != '"' or self.text != PLAIN
-        if doubt or len(dialect.keys) < 2 or header[-1:] != b"\n":
+        unusual = dialect.masks or dialect.quote != '"' or self.text != PLAIN
+        if doubt or unusual or len(dialect.keys) < 2 or header[-1:] != b"\n":
             return False
         stream.seek(0)
         head = stream.read(HEAD_SIZE)

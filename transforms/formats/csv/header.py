@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise, takewhile
+from itertools import pairwise, takewhile
 
 from beamload.transforms.formats.csv.cells import COMMENT, NUMBER, Row, typed_columns, usual_width
 from beamload.transforms.options.reading import ReadOptions
@@ -231,7 +231,9 @@ def _further_rows(header: Header, *, named: bool) -> Header:
 
 def _joined(groups: list[str], names: list[str]) -> list[str]:
     """A group's label stands only over the first of its columns."""
-    spread = accumulate(groups, lambda before, group: group or before)
+    spread = list(groups)
+    for place in range(1, len(spread)):
+        spread[place] = spread[place] or spread[place - 1]
     return [
         f"{label} {name}".strip() if name else group
         for label, group, name in zip(spread, groups, names, strict=True)

@@ -86,7 +86,8 @@ class CsvProfiler:
     def _seed(self, lines: Block) -> None:
         """Learns from the first lines that are surely records, before the pattern's first use."""
         if whole := self._grammar.record():
-            self._learn(lines.filter(np.logical_and.accumulate(lines.matches(whole))))
+            sure = np.logical_and.accumulate(lines.matches(whole))
+            self._learn(lines.filter(sure & ~self._grammar.headings(lines)))
 
     def _learn(self, odd: Block) -> bool:
         """Like `add`, and parses every record."""

@@ -105,12 +105,17 @@ class Grammar:
             starts[mark[0]] = True
         return starts, "|".join(patterns)
 
-    def _without_headings(self, records: Records) -> Records:
-        block, (starts, pattern) = records.block, self._heading
+    def headings(self, block: Block) -> Any:
+        """Mask of the comments, and of the rows that repeat one from above the data."""
+        starts, pattern = self._heading
         codes, places = np.frombuffer(block.data, np.uint8), block.offsets[:-1]
         found = starts[codes[places], codes.take(places + 1, mode="clip")]
         if found.any():
             found[found] = block.filter(found).matches(pattern)
+        return found
+
+    def _without_headings(self, records: Records) -> Records:
+        block, found = records.block, self.headings(records.block)
         if not found.any():
             return records
         return records._replace(

@@ -1,0 +1,263 @@
+"""What stands around a table, and the ways to separate and quote its fields."""
+
+import gzip
+import random
+import re
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from beamload.transforms import LoadError
+from tests import support
+
+HEAD = "site,day,rain,wind\n"
+BODY = "Ash,2024-03-01,1.5,12\nElm,2024-03-02,0.25,30\nYew,2024-03-03,7,8\n"
+TABLE = HEAD + BODY
+ROWS = [
+    ("Ash", date(2024, 3, 1), Decimal("1.5"), 12),
+    ("Elm", date(2024, 3, 2), Decimal("0.25"), 30),
+    ("Yew", date(2024, 3, 3), 7, 8),
+]
+ABOVE = [
+    "Weather\n",
+    "Weather,,,\n",
+    ",Weather,,\n,,,\n",
+    '"Weather, by site",,,\n',
+    "Weather, March, 2024\n",
+    "Weather, by site, in March, 2024\n",
+    "Weather; all sites | March\n\n",
+    "Station,Hill\nYear,2024\nHeight,310\nOwner,Us\nRun,2024-04-01\n\n",
+    "Year,2024,,\nFrom,2024-03-01,,\n",
+    '# a, b, c, d\n# it said,"hi\n',
+    "#a,b,c,d\n",
+    "// made by a tool\n",
+    "# note\n" * 60,
+    "Weather\n=======\n",
+    "Where,,Amounts,\n",
+    "Where,When,Amount,Amount\n",
+    '"Weather\nin March",,,\n',
+    "Température\n".encode("cp1252").decode(errors="surrogateescape"),
+    "\n" * 70_000,
+]
+UNDER = [
+    "----,---,----,----\n",
+    "====,===,====,====\n",
+    "-------------------\n",
+    ",,mm,km/h\n",
+    "[-],[date],[mm],[kn]\n",
+    ",yyyy-mm-dd,(mm),(m/s)\n",
+    "string,date,float,int\n",
+    '"site","day","rain","wind"\n',
+]
+BELOW = [
+    "Total,,8.75,50\n",
+    "TOTAL:,,8.75,50\n\n",
+    '"Grand Total",,"8.75","50"\n',
+    "Summe,,8.75,50",
+    ",,8.75,50\n",
+    ",Total,8.75,50\n",
+    "Total rainfall,,8.75,50\n",
+    "----,---,----,----\nTotal,,8.75,50\n",
+    "Total,,8.75,50\n\nPrinted on 2024-04-01 by Al\n",
+    "\n(3 rows affected)\n\nCompletion time: 2024-04-01T10:00:00\n",
+    "(3 rows)\n",
+    "3 rows selected.\n",
+    "Row count: 3,,,\n",
+    "Total records,3\n",
+    "TRAILER,3\n",
+    "*** End of report ***\n",
+    ",,,\nSource: the weather office,,,\n",
+    "\nFigures may be revised later.\nAsk us\n",
+    "# done\n",
+    HEAD,
+    "\ufeff" + HEAD,
+    "\x1a",
+    "\x1a\r\n",
+]
+SEPARATORS = ["\x01", "\x1f", "~", "^", "||", "~|~", "|~|", "::", "@@", "§", "¦", "#|#", " "]
+SAME = [
+    *(above + TABLE for above in ABOVE),
+    *(HEAD + under + BODY for under in UNDER),
+    *(TABLE + below for below in BELOW),
+    *(TABLE.replace(",", mark) for mark in SEPARATORS),
+    TABLE.strip() + "\x1a",
+    "# " + TABLE,
+    "# made by a tool\n#" + TABLE,
+    HEAD + BODY.replace("\n", ",\n"),
+    HEAD + BODY.replace("\n", ',""\n'),
+    HEAD.replace("\n", ",\n") + BODY,
+    HEAD.replace("day", "day,") + BODY,
+    "".join(f"Weather report\n{HEAD},,mm,km/h\n{row}\n" for row in BODY.splitlines()),
+    "# first\n" + TABLE.replace("Elm", "# later, again\nElm"),
+    "Weather;;;\n" + (TABLE + BELOW[0]).replace(",", ";").replace(".", ","),
+    " site | day | rain | wind\n------+-----+------+-----\n"
+    + BODY.replace(",", "| ")
+    + "(3 rows)\n",
+]
+
+
+@pytest.mark.parametrize(
+    "content", SAME, ids=lambda content: ascii(content.replace(BODY, "…"))[:50]
+)
+def test_only_the_table_is_loaded(read, content):
+    content = content.encode(errors="surrogateescape")
+    for form, split_size in [(content, len(content) // 4), (gzip.compress(content), None)]:
+        result = read(form, split_size=split_size)
+        assert (list(result.types), result.rejects) == (["site", "day", "rain", "wind"], [])
+        assert result.rows == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "count"),
+    [
+        ("firm,sales\nBP,10\nShell,20\nTotal,15\n", "firm sales", 3),
+        ("film,seats\nUp,10\nHer,20\nTotal Recall,45\n", "film seats", 3),
+        ("k,n\na,1\nb,2\nc,3\n", "k n", 3),
+        ("name,age,town\nAl,3,Ayr\nBo,4,Ely\n\nCy,,\n", "name age town", 3),
+        ("name,age\nAl,absent\nBo,4\nCy,5\n", "name age", 3),
+        ("id,a,b\n1,n/a,n/a\n2,4,5\n3,5,6\n", "id a b", 3),
+        ("a,b\nn/a,n/a\n4,5\n5,6\n-,-\n", "a b", 4),
+        ("size,n\nS,1\nM,2\nL,3\n", "size n", 3),
+        ("n,size\n,M\n2,L\n3,S\n", "n size", 3),
+        ('id,note\n1,a\n2,"b\nTotal,3\n(2 rows)"\n', "id note", 2),
+        ("#,name\n#1,Al\n#2,Bo\n", "column name", 2),
+        (",a,b\nx,p,q\ny,r,s\n", "column_1 a b", 2),
+        ("id,,\n1,2,3\n4,5,6\n", "id column_2 column_3", 2),
+        ("land,2020,2021\nA,5,6\nB,7,8\n", "land _2020 _2021", 2),
+        ("land,2024-01-01,2024-01-02\nA,5,6\nB,7,8\n", "land _2024_01_01 _2024_01_02", 2),
+        ("full name\nAl Bo\nCy Do\n", "full_name", 2),
+        ("date of birth\n12 Jan 2020\n13 Jan 2020\n", "date_of_birth", 2),
+        ("word\nword\nother\n", "word", 2),
+        ("a,b,c,d\nx,,,\ny,,,\nz,p,q,r\nw,,,\n", "a b c d", 4),
+        ("1,2\n3,4\n", "column_1 column_2", 2),
+        ("Al,1990\nBo,1985\n", "column_1 column_2", 2),
+        ("# made by a tool\n" + BODY, "column_1 column_2 column_3 column_4", 3),
+        ("Plot,,Fire,\nx,y,x,y\n1,2,3,4\n5,6,7,8\n", "Plot_x Plot_y Fire_x Fire_y", 2),
+        ("id,Cost,\n,net,tax\n1,2,3\n4,5,6\n", "id Cost_net Cost_tax", 2),
+        ("Site,Hill\nOwner,Us\n\nday,rain\n2024-01-01,3\n2024-01-02,4\n", "day rain", 2),
+        ("Rain, in March\nday,rain\n2024-01-01,3\n2024-01-02,4\n", "day rain", 2),
+        ("Duty list\nname,team,city\nAl,red,Ayr\nBo,blue,Ely\n", "name team city", 2),
+        ('"a","b"\n"r1",1,2\n"r2",3,4\n', "column_1 a b", 2),
+        ("a,b,c\n1,2\n3,4\n", "a b c", 2),
+        ("id,n\n(0 rows affected)\n", "id n", 0),
+    ],
+)
+def test_rows_that_only_seem_odd_are_records(read, content, names, count):
+    result = read(content)
+    assert (list(result.types), len(result.rows), result.rejects) == (names.split(), count, [])
+
+
+@pytest.mark.parametrize("last", ["Oak,2024-03", "Oak", "ERROR: the connection was lost"])
+def test_a_file_that_breaks_off_has_no_footer(read, last):
+    result = read(TABLE + last)
+    assert (result.rows, [reject.line for reject in result.rejects]) == (ROWS, [5])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (TABLE + "Total,,9,51\n", {}, "line 5: .*--skip-trailing-rows 1,"),
+        (TABLE + "Average,,2.9,16\n\n(3 rows)\n", {}, "line 5: .*--skip-trailing-rows 3,"),
+        (TABLE + "Yhteensä,2024-03-03,8.75,50\n", {}, "line 5: .*--skip-trailing-rows"),
+        (TABLE + "checked,by,Al,Bo\n", {}, "line 5: .*--skip-trailing-rows"),
+        (HEAD + BODY * 2000 + "Total,,17500,100000\n", {"split_size": 9000}, "line 6002: "),
+        (HEAD + "Ort,Tag,Regen,Sturm\n" + BODY, {}, "line 2 .*--skip-leading-rows 2"),
+        ("Duty list,\nname,team\nAl,red\n", {}, "line 2 .*--skip-leading-rows 2"),
+        ("item,36,38,40\nhat,1,5,2\ncap,3,3,9\n", {}, "line 1 looks like data"),
+        (BODY, {"schema": "site,day:DATE"}, "line 1 looks like data.*--no-header"),
+        ("id,price\n1,2,50\n2,3,75\n", {}, "line 1: the header has 2 fields and every row has 3"),
+        ('a|b|c\n1|"x|2\n3|y|4\n5|z"|6\n', {}, "line 2: a quote joins lines"),
+        ("\n <!doctype html><p>502</p>", {}, "HTML"),
+        (gzip.compress(b"<?xml version='1.0'?><Error/>"), {}, "HTML or XML"),
+        ('{"error": "expired, sorry"}', {}, "holds JSON"),
+        ("404: Not Found", {}, "error message"),
+        ("/annex/objects/SHA256E-s1--ab.csv\n", {}, "git-annex"),
+        ("#Software: IIS\r\n#Fields: date c-ip\r\n2024-01-01 ::1\r\n", {}, "W3C"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_what_is_in_the_way_is_named(read, content, options, message):
+    with pytest.raises(LoadError, match=rf"a\.csv.*{message}"):
+        read(content, **options)
+
+
+@pytest.mark.parametrize("split_size", [9, None])
+@pytest.mark.parametrize(
+    ("below", "count", "rows"),
+    [("x\n", 1, 3), ('"x\ny",1\nz\n\n', 2, 3), ("\nx\n", 2, 3), ("", 9, 0), (BELOW[0], 0, 4)],
+)
+def test_trailing_rows_are_skipped_as_declared(read, below, count, rows, split_size):
+    result = read(TABLE + below, skip_trailing_rows=count, split_size=split_size)
+    assert (len(result.rows), result.rejects) == (rows, [])
+
+
+def test_each_small_file_has_its_own_layout(tmp_path):
+    contents = [TABLE, HEAD + UNDER[3] + BODY, TABLE + BELOW[0], TABLE, HEAD + UNDER[0] + BODY]
+    for number, content in enumerate(contents):
+        support.write(tmp_path / f"{number}.csv", content)
+    assert support.read(tmp_path).rows == ROWS * 5
+
+
+def test_shards_load_by_position_without_the_first_one_s_header(tmp_path):
+    support.write(tmp_path / "0.csv", "parcel,town\nP1,Ayr\n")
+    support.write(tmp_path / "1.csv", "P2,Ely\n")
+    result = support.read(tmp_path, no_header=True, schema="parcel,town")
+    assert result.rows == [("P1", "Ayr"), ("P2", "Ely")]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_text_comes_back_through_escapes_and_long_separators(read, seed):
+    dice = random.Random(seed)
+    mark = dice.choice([",", "\t", "~|~", "§"])
+    pieces = ["a", "é", "N", "\\", '"', "\n", "\r\n", "\x1f", "\ufdd0", "\ufdd8", mark]
+    rows = [(n, "x" + "".join(dice.choices(pieces, k=4)), "y") for n in range(30)]
+
+    def field(text):
+        quoted = dice.random() < 0.5
+        for special in ["\\", '"', *([] if quoted else [mark, "\r\n"])]:
+            text = text.replace(special, "\\" + special)
+        text = text if quoted else re.sub("(?<!\r)\n", "\\\\\n", text)
+        return f'"{text}"' if quoted else text
+
+    lines = [f"n{mark}a{mark}b", *(f"{n}{mark}{field(a)}{mark}{b}" for n, a, b in rows)]
+    content = "\n".join(lines) + f'\n30{mark}\\"{mark}b{mark}c\n'
+    result = read(content, escape="\\", delimiter=mark, quote='"', split_size=50)
+    assert result.rows == rows
+    (reject,) = result.rejects
+    assert (reject.line, reject.record.decode()) == (content.count("\n"), content.split("\n")[-2])
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ('a;b\n1;"x \\"y\\"; z"\n2;"C:\\temp"\n', ['x "y"; z', "C:\\temp"]),
+        ('a,b\n1,"C:\\temp\\"\n2,"x"\n', ["C:\\temp\\", "x"]),
+        ('a|b\n1|"Big" box\n2|x\n', ['"Big" box', "x"]),
+        ('a,b\n1,"Big" box\n2,5"\n', ['"Big" box', '5"']),
+        ("a,b\n1,'x, y'\n2,'z'\n3,w\n", ["x, y", "z", "w"]),
+    ],
+)
+def test_quoting_is_the_reading_that_fits(read, content, values):
+    assert read(content)["b"] == values
+
+
+@pytest.mark.parametrize("split_size", [6, None])
+def test_a_stray_quote_costs_one_row_if_the_next_are_plainly_whole(read, split_size):
+    result = read('a,b\n1,"x"\n2,"y\n3,z\n4,"w"\n', split_size=split_size)
+    assert (result["a"], [reject.line for reject in result.rejects]) == ([1, 3, 4], [3])
+
+
+@pytest.mark.parametrize("split_size", [900, None])
+@pytest.mark.parametrize("word", ["n/a", "#N/A", "pending"])
+def test_a_lone_odd_value_is_pointed_out(read, word, split_size):
+    content = "k,v\n" + "a,1\n" * 700 + f"b,{word}\n" + "c,2\n" * 700
+    notes = read(content, split_size=split_size).notes
+    assert f"line 702: {word!r} keeps column v as text" in notes and "--null-marker" in notes
+    assert "column k" not in notes
+    assert read(content, null_marker=word).types["v"] == "INT64"
+    assert "--null-marker" not in read(content + "d,x\ne,y\nf,z\ng,3\n").notes
+
+
+def test_a_padded_marker_is_null_only_among_numbers(read):
+    assert read("a,b\nx,1\n NA, NA\ny,2\n", null_marker="NA").rows[1] == (" NA", None)
