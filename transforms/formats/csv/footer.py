@@ -113,8 +113,11 @@ class Tail:
             last = row.line - 1
 
     def _filled(self) -> Iterator[Row]:
-        headings = self.dialect.headings
-        return (row for row in self._backwards() if row.filled and tuple(row.cells) not in headings)
+        for row in self._backwards():
+            if row.filled and (row.cells[0].lstrip("\ufeff"), *row.cells[1:]) not in (
+                self.dialect.headings
+            ):
+                yield row
 
     def _ends_as_usual(self) -> bool:
         """Quickly passes a last row that is like those before it."""
@@ -141,7 +144,7 @@ class Tail:
         label = _TOTAL.match(row.filled[0])
         starts_as_data = 0 in row.agreeing(kinds)
         if not starts_as_data and (0 in broken or short or lone):
-            if _REMARK.match(text) or (COMMENT.match(row.text) and not _is_digits(text[1:2])):
+            if _REMARK.match(text) or (COMMENT.match(row.text) and " " in text):
                 return "footer"
             if label and (0 in broken or short) and (broken or not label["more"]):
                 return "footer"

@@ -13,9 +13,10 @@ from beamload.transforms.schema.names import name_key
 
 _YEAR = re.compile(r"\s*(19|20)\d\d\s*")
 _UNIT = re.compile(
-    r"(?i)[(\[<].*[)\]>]|\w{0,4}[/%°$€£¥²³µ^].{0,7}|(in )?(deg ?\w*|[kmcµ]?(m|g|s|l|w|wh|v|a|hz|pa)"
-    r"|h|min|sec|hpa|mbar|ppm|lbs?|ft|mph|pcs|utc|usd|eur|gbp|chf|units?|days|years|hours|percent)"
-    r"|[ymd]{2,4}\W[ymd]{2}.*|string|text|int(eger|64)?|float(64)?|double|decimal|numeric"
+    r"(?i)(?!#?n/[ad]$)(?:[(\[<].*[)\]>]|\w{0,4}[/%°$€£¥²³µ^].{0,7}|[ymd]{2,4}\W[ymd]{2}.*"
+    r"|(in )?(deg ?\w*|[kmcµ]?(m|g|s|l|w|wh|v|a|hz|pa)|h|min|sec|hpa|mbar|ppm|lbs?|ft|mph|pcs|utc"
+    r"|usd|eur|gbp|chf|units?|days|years|hours|percent)"
+    r"|string|text|int(eger|64)?|float(64)?|double|decimal|numeric)"
 )
 
 
@@ -78,7 +79,7 @@ def _under_rules(header: Header) -> Header:
 
 def _table_start(rows: list[Row]) -> tuple[int, str]:
     """Passes over the rows that are unlike the table, if what follows is plainly its start."""
-    width = usual_width(row for row in rows if not COMMENT.match(row.text))
+    width = usual_width(row for row in rows if not COMMENT.match(row.text)) or usual_width(rows)
     widest = max((len(row.filled) for row in rows if len(row.cells) == width), default=0)
 
     def narrow(row: Row) -> bool:
@@ -87,7 +88,9 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
         return count < widest and count <= max(2, widest / 2) and not lacks_first
 
     def unlike(row: Row, following: Row) -> bool:
-        if COMMENT.match(row.text) and (row.is_spaced or COMMENT.match(following.text)):
+        # Records such as `#12,x` and `#tag,5` have the table's width and no space.
+        worded = len(row.cells) != width or re.match(r"\W\W?\s|##", row.text)
+        if COMMENT.match(row.text) and worded and (row.is_spaced or COMMENT.match(following.text)):
             return True
         return narrow(row) or row.extent > width or (width == 1 and row.text.startswith("# "))
 
@@ -109,7 +112,7 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
         return place if comment or (set_off and len(last.filled) == 1) else _sparse_start(above), ""
     if row.breaking(typed):
         groups = len(last.filled) > 1 and len(last.cells) == width and not (set_off or comment)
-        return place - (groups and not _is_complete(row, typed)), ""
+        return place - (groups and not (row.cells[0] and _is_complete(row, typed))), ""
     title = len(above[0].filled) == 1 or (above[0].is_spaced and not row.is_spaced)
     worded = len(last.cells) > 1 or " " in above[0].filled[0]
     if comment or (narrow(last) and (set_off or (title and worded and widest > 2 and below))):
@@ -197,9 +200,10 @@ def _headless(header: Header, value: str, known: Sequence[str]) -> Header:
 def _further_rows(header: Header, *, named: bool) -> Header:
     """Takes in the rows of words between the header and the values: more names, or units."""
     top = header.above[0] if header.row is None else header.row
-    body = [row for row in header.body if _names(row) != header.names and not row.is_rule]
+    above = [_names(row) for row in header.above]
+    body = [row for row in header.body[:20] if _names(row) not in above and not row.is_rule]
     words = list(takewhile(lambda row: set(row.kinds.values()) <= {TEXT}, body[:3]))
-    rest = body[len(words) :]
+    rest = [row for row in body if all(row.cells != other.cells for other in words)]
     typed = typed_columns(rest[:-1] or rest, 1) if words else {}
     for row in words:
         broken, where = row.breaking(typed), f"line {row.line + 1}"

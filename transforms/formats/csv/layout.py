@@ -102,7 +102,8 @@ class Sample:
         if not re.search(rf'(?m)(^|{mark})"[^"\r\n]*"({mark}|\r|$)', text):
             # What writes commas or semicolons mostly quotes, unless an inch mark shows otherwise.
             inches = re.search(rf'(?m)(^|{mark})[^"\r\n{mark}]+"({mark}|\r|$)', text)
-            if dialect.delimiter not in ",;" or (inches and not any(map(_is_open, rows))):
+            plain = dialect.delimiter not in ",;" or (inches and not any(map(_is_open, rows)))
+            if plain and not all(row.sound for row in rows):
                 yield replace(dialect, quote="")
             if re.search(rf"(?m)(^|{mark})'.*'({mark}|\r|$)", text):
                 yield replace(dialect, quote="'")

@@ -114,7 +114,8 @@ def main(name: str, mark: str, *nulls: str) -> int:
     except RefusedError as error:
         answer, status = str(error), REFUSED
     except (CalamineError, zipfile.BadZipFile, ElementTree.ParseError, KeyError) as error:
-        answer, status = f"is a damaged workbook ({error!r}). Fetch or save it again.", REFUSED
+        damaged = f"is a damaged workbook ({error!r}). Fetch or save it again."
+        answer, status = TOO_LARGE if "Cell limit" in str(error) else damaged, REFUSED
     except OSError as error:
         answer, status = f"could not be unpacked ({error}).", REFUSED
     print(answer, file=sys.stderr)
