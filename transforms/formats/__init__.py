@@ -60,8 +60,8 @@ _ABOUT_DATA = re.compile(
 
 def format_of(file: StoredFile, stream: BinaryIO, context: Context, name: str = "") -> Format:
     """By `--format`, else by the file's signature, its extension or its first character."""
-    kind: type[Format]
-    kind = resolve_name(f"{__name__}.{_FORMATS[name or _name(file, stream, context)]}")
+    name = name or _name(file, stream, context)
+    kind: type[Format] = resolve_name(f"{__name__}.{_FORMATS[name]}")
     return kind.of(file, stream, context)
 
 

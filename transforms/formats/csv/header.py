@@ -102,9 +102,8 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
     above, row, below = rows[:place], rows[place], rows[place + 1 :]
     last, typed = above[-1], typed_columns(below)
     set_off, comment = last.next_line < row.line, bool(COMMENT.match(last.text))
-    if sum(map(narrow, below)) * 2 > len(below) and (
-        not typed or any(len(other.agreeing(typed)) == len(typed) for other in above)
-    ):
+    sparse = place > 1 and not (set_off or comment) and sum(map(narrow, below)) * 2 > len(below)
+    if sparse and any(len(other.agreeing(typed)) == len(typed) for other in above):
         return _sparse_start(above), ""
     if _value_in(row, below):
         if comment and len(last.cells) == width and len(last.filled) > 1:
