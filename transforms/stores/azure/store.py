@@ -18,9 +18,10 @@ from azure.core.exceptions import (
 )
 from azure.storage.blob import BlobProperties, BlobServiceClient, BlobType, ContainerClient
 
+from beamload.transforms.cloud import retries
 from beamload.transforms.cloud.retries import PASSING_STATUSES, Result, retried, unreachable_host
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import LoadError, UnavailableError
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.stores.azure.addresses import BlobAddress, parse_address
 from beamload.transforms.stores.azure.auth import service_clients
 from beamload.transforms.stores.base import Changed, StoredFile, replaced_error
@@ -167,15 +168,15 @@ class AzureStore(RemoteStore):
                 result = retried(partial(request, container, address.name), _is_passing)
             except AzureError as error:
                 anonymous = not client.credential and "?" not in client.url
-                kind = UnavailableError if _is_passing(error) else LoadError
-                cause = _cause_and_fix(error, verb, address, anonymous)
-                failures.append(kind(f"Cannot {verb} {uri}: {cause}"))
+                message = f"Cannot {verb} {uri}: {_cause_and_fix(error, verb, address, anonymous)}"
+                failures.append(retries.failure(message, error, passing=_is_passing(error)))
                 if not _is_refusal(error, anonymous):
                     # It got further than any client before it.
                     failures = failures[-1:]
                     break
             else:
                 self._admitted[place] = client
+                retries.answered(client.url)
                 return result
         # With no cause attached, because the library's messages may hold a URL with its SAS.
         raise failures[0]
@@ -241,6 +242,8 @@ def _is_refusal(error: AzureError, anonymous: bool) -> bool:
 def _cause_and_fix(error: AzureError, verb: str, address: BlobAddress, anonymous: bool) -> str:
     code = _code(error)
     if host := unreachable_host(error):
+        if retries.bad_certificate(error):
+            return f"the certificate of {host} is not trusted. Check REQUESTS_CA_BUNDLE."
         return f"{host} does not answer. Check the account's name and the network."
     if _is_passing(error):
         return f"the service stayed busy or down ({code}). Try again later."

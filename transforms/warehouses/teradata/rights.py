@@ -5,7 +5,11 @@ from collections.abc import Sequence
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses.teradata.catalog import Catalog
-from beamload.transforms.warehouses.teradata.session import NO_RIGHT, NO_SUCH_TABLE
+from beamload.transforms.warehouses.teradata.session import (
+    NO_RIGHT,
+    NO_SUCH_DATABASE,
+    NO_SUCH_TABLE,
+)
 from beamload.transforms.warehouses.teradata.sql import quoted
 from beamload.transforms.warehouses.teradata.types import Native
 
@@ -39,9 +43,9 @@ class Rights:
                 self._to_create(catalog.database)
         return self
 
-    def to_alter(self) -> "Rights":
-        if self._lacks(ALTER, self._catalog.target):
-            self._missing[self._catalog.target] = [ALTER]
+    def on_target(self, right: str) -> "Rights":
+        if self._lacks(right, self._catalog.target):
+            self._missing[self._catalog.target] = [right]
         return self
 
     def demand(self) -> None:
@@ -84,7 +88,10 @@ class Rights:
 
     def _to_create(self, database: str) -> None:
         table = quoted(database, self._catalog.scratch_name(""))
-        if self._refused(self._catalog.creation(table, [_PROBE])):
+        errors = self._session.objection(self._catalog.creation(table, [_PROBE]))
+        if NO_SUCH_DATABASE in errors:
+            raise LoadError(f"The database {database} does not exist. Check its name.")
+        if errors.intersection(NO_RIGHT):
             self._missing[quoted(database)] = ["CREATE TABLE"]
 
     def _to_index(self) -> None:

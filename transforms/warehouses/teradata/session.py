@@ -16,7 +16,7 @@ from beamload.transforms.warehouses.teradata.sql import literal
 
 Result = TypeVar("Result")
 
-NO_LOAD_SLOT, NO_SUCH_TABLE, TOO_WIDE = 2633, 3807, 3933
+NO_LOAD_SLOT, NO_SUCH_DATABASE, NO_SUCH_TABLE, TOO_WIDE = 2633, 3802, 3807, 3933
 NO_RIGHT = (3523, 3524)
 
 # Deadlocks and concurrent changes, then restarts of the database.
@@ -30,7 +30,7 @@ _FIXES = {
     "load into a MULTISET table.",
     NO_RIGHT: "Ask for that right. If it is to create scratch tables or the ledger, give a "
     "--work-database in which you may.",
-    (3802,): "Check the database's name.",
+    (NO_SUCH_DATABASE,): "Check the database's name.",
     (TOO_WIDE,): "The columns are too wide for one row. Declare shorter ones in --schema, as in "
     "name:STRING(100), or create the table with CLOB columns first.",
     (8017,): "Check the user, --password and the destination's logmech.",

@@ -28,7 +28,7 @@ from beamload.transforms.warehouses.teradata.bulk import Share, Transfer
 from beamload.transforms.warehouses.teradata.catalog import Catalog
 from beamload.transforms.warehouses.teradata.publishing import Publication, described, retyped
 from beamload.transforms.warehouses.teradata.pushdown import Pushdown
-from beamload.transforms.warehouses.teradata.rights import Rights
+from beamload.transforms.warehouses.teradata.rights import ALTER, Rights
 from beamload.transforms.warehouses.teradata.session import (
     NO_LOAD_SLOT,
     NO_RIGHT,
@@ -88,10 +88,10 @@ class Teradata(Warehouse):
         self._retried(check)
 
     def describe(self) -> Table | None:
-        return self._retried(lambda catalog: described(catalog, catalog.layout()))
+        return self._read(lambda catalog: described(catalog, catalog.layout()))
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
-        return self._retried(lambda catalog: catalog.history(files))
+        return self._read(lambda catalog: catalog.history(files))
 
     def note(self, entry: Load) -> None:
         def note(catalog: Catalog) -> None:
@@ -143,11 +143,13 @@ class Teradata(Warehouse):
         if existing is None:
             check_comparable(columns, self.options.primary_index, "--primary-index")
         elif not all(find(existing.columns, column.name) for column in columns):
-            self._retried(lambda catalog: Rights(catalog).to_alter().demand())
+            self._retried(lambda catalog: Rights(catalog).on_target(ALTER).demand())
 
     def check_plan(self, plan: Plan) -> None:
         columns, width = plan.table_columns, row_width(plan.table_columns)
         if plan.existing:
+            if plan.removal.values:
+                self._retried(lambda catalog: Rights(catalog).on_target("DELETE").demand())
             if columns != plan.existing.columns:
                 self._retried(lambda catalog: self._rehearse(catalog, plan, {}))
             return
@@ -165,7 +167,7 @@ class Teradata(Warehouse):
             terms = plan.table_columns, widths, self.replaces_table, retyped(plan)
             changes = alterations(self.name, catalog.target, layout, *terms)
             if changes.before or changes.last:
-                Rights(catalog).to_alter().demand()
+                Rights(catalog).on_target(ALTER).demand()
             if changes.before and TOO_WIDE in catalog.session.objection(changes.before[0]):
                 catalog.session.run(f"EXPLAIN {changes.before[0]}")
 
@@ -241,6 +243,14 @@ class Teradata(Warehouse):
                     session.run(statement)
                 except DriverError as error:
                     raise LoadError(f"{error} The statement was {excerpt(statement)}.") from None
+
+    def _read(self, work: Callable[[Catalog], Result]) -> Result:
+        try:
+            return self._retried(work)
+        except DriverError as error:
+            if error.codes.intersection(NO_RIGHT):
+                self.check("")  # Names the other missing rights too.
+            raise
 
     def _retried(
         self, work: Callable[[Catalog], Result], load_id: str | None = None, also: int = 0

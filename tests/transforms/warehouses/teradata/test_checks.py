@@ -7,6 +7,7 @@ import pytest
 from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.warehouses.teradata.types import Native
 from tests.teradata_stand_in.errors import Refused
+from tests.transforms.warehouses.site import Site
 
 LEDGER = "_beamload_loads"
 WRITES = ("CREATE", "ALTER", "INSERT", "UPDATE", "DELETE", "MERGE", "DROP", "{fn teradata_require")
@@ -64,6 +65,17 @@ def test_an_append_needs_no_more_than_it_uses(teradata, load, always_fastload):
         teradata.stand_in.requests = []
         assert grants(lambda c=change: load(c, work_database="work")) == {("DROP TABLE", "shop.t")}
         assert wrote(teradata) == []
+
+
+def test_no_file_is_read_before_the_rights_and_the_key_are_checked(teradata, tmp_path):
+    site = Site(teradata, tmp_path)
+    site.load(site.put("a.csv", "id\n1\n"))
+    damaged = site.put("b.csv", 'id\n"unclosed')
+    teradata.stand_in.denied = {("SELECT", "shop.t"), ("INSERT", f"shop.{LEDGER}")}
+    assert grants(lambda: site.load(damaged)) == teradata.stand_in.denied | {("INSERT", "shop.t")}
+    teradata.stand_in.denied = set()
+    with pytest.raises(LoadError, match="--primary-index names id, a JSON column"):
+        site.load(damaged, "u", schema="id:JSON", primary_index="id")
 
 
 def test_an_old_release_is_named(teradata):

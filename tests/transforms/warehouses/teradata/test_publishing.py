@@ -225,7 +225,7 @@ def test_the_work_database_holds_all_but_the_table(teradata, load):
     teradata.stand_in.denied.add(("CREATE TABLE", "shop"))
     with pytest.raises(LoadError, match="--work-database"):
         load({"id": [1]})
-    with pytest.raises(LoadError, match="does not exist: nowhere"):
+    with pytest.raises(LoadError, match="database nowhere does not exist"):
         load({"id": [1]}, work_database="nowhere")
     load({"id": [1]}, work_database="work", **MERGE)
     assert set(teradata.stand_in.tables) == {("shop", "t"), ("work", LEDGER)}
