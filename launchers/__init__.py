@@ -1,10 +1,11 @@
-"""Launches Beam pipelines, and holds the command line."""
+"""Runs loads, launches Beam pipelines, and holds the command line."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from beamload.launchers.loads.flex import run_template
+    from beamload.launchers.loads.functions import check, load
     from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram
     from beamload.launchers.runners.dataflow import DataflowJob, JobStatus
     from beamload.launchers.runners.job import Job, JobFailed
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
         FlexSettings,
         Following,
     )
+    from beamload.transforms.records.errors import LoadError, UsageError
+    from beamload.transforms.records.report import LoadReport
 
 __all__ = [
     "DataflowAccess",
@@ -28,7 +31,12 @@ __all__ = [
     "JobFailed",
     "JobStatus",
     "Launch",
+    "LoadError",
+    "LoadReport",
     "PythonProgram",
+    "UsageError",
+    "check",
+    "load",
     "run_template",
 ]
 
@@ -36,6 +44,7 @@ __all__ = [
 _MODULES = {
     "runners.dataflow": ("DataflowJob", "JobStatus"),
     "loads.flex": ("run_template",),
+    "loads.functions": ("check", "load"),
     "runners.job": ("Job", "JobFailed"),
     "runners.launch": ("Launch",),
     "programs.sdks": ("GoProgram", "JavaProgram", "PythonProgram"),
@@ -44,6 +53,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("LoadError", "LoadReport", "UsageError"):
+        return resolve_name(f"beamload.transforms:{name}")
     for module, names in _MODULES.items():
         if name in names:
             return resolve_name(f"{__name__}.{module}:{name}")

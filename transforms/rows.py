@@ -14,7 +14,7 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import DateTime, Timestamp
 
 from beamload.transforms.graph.mapping import apply
-from beamload.transforms.graph.steps import Step, batches_of, bounded, in_one_window
+from beamload.transforms.graph.steps import Step, batches_of, bounded, each, in_one_window
 from beamload.transforms.loading.request import located
 from beamload.transforms.mapping import mapper
 from beamload.transforms.options.base import Options
@@ -71,29 +71,44 @@ class ToRows(Step):
 class FromRows(Step):
     """Makes batches of dicts, named tuples or `beam.Row`s. One that does not fit is a reject.
 
-    `schema` may be left out if the PCollection has a Beam schema. Keys beyond it are kept.
+    `schema` may be a reader's `.schema`. Without one, the PCollection's Beam schema serves, if it
+    has one. Columns that these leave out get their types from their values.
     """
 
     def __init__(self, schema: Any = None, **options: Any) -> None:
+        self._late = schema if isinstance(schema, PCollection) else None
+        schema = None if self._late else schema
         self.mapping = MapOptions.of(**located({"schema": schema, **options}))
-        super().__init__(self.mapping)
+        super().__init__(self.mapping, self._late and self._late.producer.full_label)
 
     def expand(self, rows: PCollection) -> Any:  # A `Reading`, which Beam cannot take as a hint.
         options = self.mapping
-        if options.schema_ is None:
+        if options.schema_ is None and not self._late:
             options = options.model_copy(update={"schema_": _beam_columns(rows.element_type)})
         gather = beam.BatchElements(_ROWS_AT_ONCE, _ROWS_AT_ONCE, record_metrics=False)
         groups = in_one_window(bounded(rows)) | "Gather" >> gather
         # With no rows at all, this still carries the columns to the writer.
         nothing = rows.pipeline | "Nothing" >> beam.Create([[]]).with_output_types(Any)
-        mapping = mapper.Mapping("FromRows", _from_rows, options, lambda some: [some])
-        return apply(mapping, (groups, nothing) | beam.Flatten())
+        groups = (groups, nothing) | beam.Flatten()
+        if self._late:
+            groups |= "Schema" >> each(_Typed, beam.pvalue.AsSingleton(self._late))
+        return apply(mapper.Mapping("FromRows", _from_rows, options, lambda some: [some]), groups)
+
+
+class _Typed(list[Any]):
+    """Rows, with a schema that was not known when the graph was built."""
+
+    def __init__(self, rows: Sequence[Any] = (), schema: pa.Schema = None) -> None:
+        super().__init__(rows)
+        self.schema = schema
 
 
 def _from_rows(given: Any, origins: Origins, declared: Schema, truncate: bool) -> Iterator[Settled]:
     rows = [_plain(row) for row in given]
     if wrong := [row for row in rows if not isinstance(row, Mapping)]:
         raise UsageError(f"FromRows takes dicts or Rows, and got a {type(wrong[0]).__name__}.")
+    if isinstance(given, _Typed):
+        declared = columns_of(given.schema, keep_required=True)
     yield from_rows(rows, origins, declared, truncate=truncate)
 
 
@@ -156,9 +171,7 @@ def _beam_columns(element_type: Any) -> Schema:
     try:
         fields = schemas.schema_from_element_type(element_type).fields
     except TypeError:
-        raise UsageError(
-            'FromRows needs a schema, as in FromRows("id:INT64,name:STRING").'
-        ) from None
+        return ()
     return _known_columns(fields)
 
 

@@ -2,6 +2,12 @@
 
 import atexit
 import gc
+import logging
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
 from typing import Any
 
@@ -9,6 +15,7 @@ import click
 
 from beamload.transforms.records.errors import BeamloadError, UsageError, printable
 
+_INTERRUPTED = 130
 _COMMANDS = {
     "load": "Load files into a table.",
     "check": "Read files as a load would, and write nothing.",
@@ -18,6 +25,7 @@ _COMMANDS = {
     "launch": "Run a Python, Java or Go Beam pipeline.",
     "job": "Follow or stop a Dataflow job.",
     "bigquery": "Run queries; create tables and datasets.",
+    "completion": "Print the script that makes a shell complete this command.",
 }
 
 
@@ -37,10 +45,40 @@ class _Commands(click.Group):
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
         try:
-            return super().invoke(ctx)
+            with _logging_to_stderr():
+                return super().invoke(ctx)
         except BeamloadError as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
-            ctx.exit(2 if isinstance(error, UsageError) else 1)
+            status: Any = 2 if isinstance(error, UsageError) else 1
+        except KeyboardInterrupt:
+            status = _INTERRUPTED
+        except SystemExit as signal:
+            status = signal.code
+        if any(thread.name == "beamload-steps" for thread in threading.enumerate()):
+            # They were told to stop and have not, and Python would wait. A load survives a kill.
+            os._exit(status)
+        raise SystemExit(status)
+
+
+class _Stderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            click.echo(printable(record.getMessage().expandtabs(4)), sys.stderr)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """Standard output is the report's."""
+    log, handler = logging.getLogger("beamload"), _Stderr()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+        log.propagate = True
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

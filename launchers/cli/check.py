@@ -7,17 +7,18 @@ from typing import Any
 import click
 
 from beamload.launchers.cli import running
-from beamload.launchers.cli.flags import flags, given
+from beamload.launchers.cli.flags import Sectioned, completing, flags, given
 from beamload.launchers.cli.load import TO_HELP
 from beamload.launchers.cli.output import print_table, say
 from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, LoadOptions
+from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import LoadError, plural
 
 _WIDEST_TABLE = 8
 
 
-@click.command(context_settings=running.SETTINGS)
-@click.argument("words", nargs=-1, metavar="SOURCE...")
+@click.command(cls=Sectioned, context_settings=running.SETTINGS)
+@click.argument("words", nargs=-1, metavar="SOURCE...", shell_complete=completing())
 @click.option("--to", metavar="DESTINATION", help=f"Compare with a table in {TO_HELP}")
 @click.option("--table", metavar="NAME", help="Default: the name of the file or folder.")
 @click.option("--write-schema", metavar="FILE", help="Save the schema, to edit for --schema.")
@@ -34,23 +35,36 @@ def check(
 ) -> None:
     """Read files as a load would, and write nothing.
 
+    \b
+    Examples:
+      beamload check orders.csv --write-schema schema.json
+      beamload check gs://inbox/orders/ --to bigquery://shop/sales
+
     The exit status is 1 if that load would fail.
     """
-    from beamload.launchers.loads.running import run_check
+    from beamload.launchers import check
     from beamload.transforms import stores
-    from beamload.transforms.loading.checking import Check
+    from beamload.transforms.loading.request import picked
 
-    (sources, beam_flags), options = running.sources_and_beam_flags(words), given(values)
-    place = running.place(runner, beam_flags, options, to or "")
-    wanted = Check.of(sources, to, table, **options)
-    with running.progress_bar():
-        found = run_check(wanted, place, options.get("staging"))
-    click.echo(json.dumps(found)) if as_json else _show(found)
-    if write_schema and found["schema"]:
-        text = json.dumps(found["schema"], indent=2, ensure_ascii=False)
-        stores.write_bytes(write_schema, f"{text}\n".encode(), wanted.options)
-    if found["error"]:
-        raise LoadError(found["error"].replace("nothing was loaded", "a load would fail"))
+    sources, beam_flags = running.sources_and_beam_flags(words)
+    options = given(values) | running.place_flags()
+    options |= {"runner": runner, "pipeline_options": beam_flags}
+    found = None
+    try:
+        with running.progress_bar():
+            found = check(sources, to, table, **options)
+    except LoadError as error:
+        found = getattr(error, "report", None)
+        if as_json and not found:
+            click.echo(json.dumps({"error": str(error)}))
+        raise
+    finally:
+        if found and (as_json or not running.is_quiet()):
+            click.echo(json.dumps(found)) if as_json else _show(found)
+        if found and write_schema and found["schema"]:
+            text = json.dumps(found["schema"], indent=2, ensure_ascii=False)
+            access = Access.of(**picked(Access, options))
+            stores.write_bytes(write_schema, f"{text}\n".encode(), access)
 
 
 def _show(found: dict[str, Any]) -> None:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -84,7 +85,7 @@ def _job(job_id: str, profile: str | None, config: str | None, **values: Any) ->
 
     values, layers = given(values), []
     following: dict[str, Any] = {}
-    for section in read_config(config, profile):
+    for section in chain(*read_config(config, profile)):
         layers += [section.options, section.dataflow.pipeline_options(on_dataflow=True)]
         following |= section.dataflow.given()
     merged = merge(("the config file", layer) for layer in layers)

@@ -1,26 +1,23 @@
 """`beamload launch`."""
 
 import json
-import sys
 from typing import Any
 
 import click
 
-from beamload.launchers.cli.flags import flags, given
+from beamload.launchers.cli import running
+from beamload.launchers.cli.flags import Sectioned, completing, flags, given
 from beamload.launchers.cli.output import say
 from beamload.launchers.programs.options import parse_options
 from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram, program_at
 from beamload.launchers.runners.engines import RUNNERS
-from beamload.launchers.runners.job import Job
 from beamload.launchers.runners.launch import Launch
 from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import LoadError, UsageError, printable
 
-_INTERRUPTED = 130
 
-
-class _WithArguments(click.Command):
+class _WithArguments(Sectioned):
     """Keeps what follows `--` apart, so that a stray word before it is an error."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -35,7 +32,7 @@ class _WithArguments(click.Command):
 
 
 @click.command(cls=_WithArguments)
-@click.argument("program", required=False)
+@click.argument("program", required=False, shell_complete=completing())
 @click.option("--runner", metavar=f"[{'|'.join(RUNNERS)}]", help="Default: direct.")
 @click.option(
     "-o",
@@ -55,6 +52,7 @@ class _WithArguments(click.Command):
     help="Cancel the job if it takes longer.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome; logs go to stderr.")
+@running.verbosity_flags
 @flags(PythonProgram, JavaProgram, GoProgram, skip=("file", "jar", "source", "binary"))
 @flags(DataflowSettings, Access, skip=("gcp_delegate_to",))
 def launch(
@@ -92,10 +90,14 @@ def launch(
         arguments=arguments,
     )
     if dry_run:
-        say(wanted.describe())
+        click.echo(json.dumps(wanted.outline())) if as_json else say(wanted.describe())
         return
 
-    job = wanted.start(lambda line: click.echo(_plain(line), err=as_json))
+    def show(line: str) -> None:
+        if not running.is_quiet() or line.startswith("Warning: "):
+            click.echo(_plain(line), err=as_json)
+
+    job = wanted.start(show)
     try:
         with job:
             job.wait(timeout)
@@ -103,11 +105,9 @@ def launch(
         raise LoadError(f"The job took more than {timeout:g} s, and was cancelled.") from None
     except LoadError as error:
         raise LoadError(_plain(str(error))) from None
-    except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
     finally:
         if as_json:
-            click.echo(json.dumps(_outcome(job)))
+            click.echo(json.dumps(job.as_json()))
     for left in job.dataflow_jobs if job.state == "detached" else ():
         place = f"--project {left.dataflow.project} --region {left.dataflow.region}"
         click.echo(_plain(f"To follow the job: beamload job wait {left.id} {place}"), err=True)
@@ -115,14 +115,3 @@ def launch(
 
 def _plain(text: str) -> str:
     return printable(click.unstyle(text).expandtabs(4))
-
-
-def _outcome(job: Job) -> dict[str, Any]:
-    return {
-        "state": job.state,
-        "exit_status": job.exit_status,
-        "job_name": job.name,
-        "job_id": job.id,
-        "job_ids": [each.id for each in job.dataflow_jobs],
-        "console_url": job.console_url,
-    }

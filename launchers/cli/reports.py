@@ -2,17 +2,17 @@
 
 import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 from beamload.launchers.cli import running
 from beamload.launchers.cli.output import say
-from beamload.launchers.loads.own_pipeline import Place
+from beamload.launchers.loads.place import Place
 from beamload.launchers.loads.running import run_loads
 from beamload.pipelines.table_load import TableLoad
-from beamload.transforms.records.errors import BeamloadError, plural
+from beamload.transforms.records.errors import plural, printable
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.schema.files import parse_schema
 
@@ -23,16 +23,23 @@ _MOST_NOTES = 40
 def run_and_report(
     loads: Sequence[TableLoad], place: Place, report: str | None, *, as_json: bool
 ) -> None:
+    show_reports(lambda: run_loads(loads, place, report), as_json=as_json)
+
+
+def show_reports(run: Callable[[], Sequence[LoadReport]], *, as_json: bool) -> None:
     started = time.monotonic()
     reports: Sequence[LoadReport] = ()
     try:
         with running.progress_bar():
-            reports = run_loads(loads, place, report)
-    except BeamloadError as error:
-        reports = error.reports
+            reports = run()
+    except BaseException as error:
+        reports = getattr(error, "reports", ())
+        if reports and not isinstance(error, Exception):
+            click.echo(printable(str(reports[-1].failure or "Interrupted.")), err=True)
         raise
     finally:
-        for one in reports:
+        # A job that was only written has no load.
+        for one in (one for one in reports if one.load_id or one.failure):
             if as_json:
                 click.echo(json.dumps(one.as_json()))
             else:
@@ -42,6 +49,10 @@ def run_and_report(
 def _summarize(report: dict[str, Any], seconds: float) -> None:
     table, skipped = report["table"], report["files_skipped"]
     if report["status"] == "failed":
+        return
+    if running.is_quiet():
+        if report["rows_rejected"]:
+            say(f"{table}: rejected {plural(report['rows_rejected'], 'record')}.")
         return
     if report["status"] == "skipped":
         say(f"Nothing new to load into {table}.")
@@ -56,12 +67,15 @@ def _summarize(report: dict[str, Any], seconds: float) -> None:
     if report["rows_rejected"]:
         say(f"Rejected {plural(report['rows_rejected'], 'record')}.")
     say_some(report["notes"], _MOST_NOTES, "note")
+    if report["status"] == "loaded":
+        say(f"Load id: {report['load_id']}")
     if report["job_id"]:
         say(f"Job {report['job_id']} {report['job_url'] or ''}".rstrip())
 
 
 def say_some(lines: Sequence[str], most: int, noun: str) -> None:
+    most = len(lines) if running.is_verbose() else most
     for line in lines[:most]:
         say(line)
     if len(lines) > most:
-        say(f"... and {plural(len(lines) - most, f'more {noun}')}; --json shows all.")
+        say(f"... and {plural(len(lines) - most, f'more {noun}')}; --verbose shows all.")

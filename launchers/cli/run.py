@@ -6,12 +6,12 @@ from typing import Any
 import click
 
 from beamload.launchers.cli import running
-from beamload.launchers.cli.flags import flags, given
+from beamload.launchers.cli.flags import Sectioned, completing, flags, given
 from beamload.pipelines.options import JobOptions
 
 
-@click.command(context_settings=running.SETTINGS)
-@click.argument("words", nargs=-1, metavar="JOB.yaml")
+@click.command(cls=Sectioned, context_settings=running.SETTINGS)
+@click.argument("words", nargs=-1, metavar="JOB.yaml", shell_complete=completing())
 @running.running_flags
 @flags(JobOptions)
 def run(words: Sequence[str], runner: str, as_json: bool, **values: Any) -> None:

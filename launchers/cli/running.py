@@ -1,42 +1,88 @@
 """What the commands that run one of beamload's own pipelines share."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from beamload.launchers.cli.flags import Command
-from beamload.transforms.records import progress
+from beamload.launchers.cli.flags import Command, Flag, completing
+from beamload.launchers.runners.engines import RUNNERS
 
 if TYPE_CHECKING:
-    from beamload.launchers.loads.own_pipeline import Place
+    from beamload.launchers.loads.place import Place
 
 SETTINGS = {"ignore_unknown_options": True}
 """Flags that the command lacks are Beam's."""
 
+_log = logging.getLogger("beamload")
+_flag = partial(click.option, cls=Flag, section="Running")
+
 
 def running_flags(command: Command) -> Command:
-    runner = click.option(
-        "--runner",
-        default="direct",
-        metavar="[direct|prism|dataflow|flink|spark|portable]",
-        help="Where to run. Beam's own flags pass through. Default: direct, in this process.",
+    """The command gets `runner` and `as_json`. The rest are for `place`."""
+
+    def keep(ctx: click.Context, param: click.Parameter, value: Any) -> None:
+        ctx.meta.setdefault(__name__, {})[param.name] = value
+
+    kept = partial(_flag, expose_value=False, callback=keep)
+    options = (
+        _flag(
+            "--runner",
+            default="",
+            metavar=f"[{'|'.join(RUNNERS)}]",
+            shell_complete=completing(RUNNERS),
+            help="Where to run. Beam's own flags pass through. Default: direct, in this process.",
+        ),
+        kept("--profile", metavar="NAME", help="Take the runner and Beam's options from it."),
+        kept("--config", type=click.Path(), help="The profiles' file. Default: beamload.toml."),
+        kept(
+            "--timeout",
+            type=click.FloatRange(0, min_open=True),
+            metavar="SECONDS",
+            help="Cancel the job if it takes longer.",
+        ),
+        _flag("--json", "as_json", is_flag=True, help="Print the report as JSON."),
+        verbosity_flags,
     )
-    as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-    return runner(as_json(command))
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def verbosity_flags(command: Command) -> Command:
+    def level(level: int, *names: str, help: str) -> Callable[[Command], Command]:
+        def set_level(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
+            if wanted:
+                _log.setLevel(level)
+
+        return _flag(*names, is_flag=True, expose_value=False, callback=set_level, help=help)
+
+    verbose = level(logging.DEBUG, "-v", "--verbose", help="Show every note, and an engine's log.")
+    quiet = level(logging.WARNING, "-q", "--quiet", help="Show only warnings and errors.")
+    return verbose(quiet(command))
+
+
+def is_quiet() -> bool:
+    return _log.level > logging.INFO
+
+
+def is_verbose() -> bool:
+    return _log.level == logging.DEBUG
+
+
+def place_flags() -> dict[str, Any]:
+    """The profile, its file and the time-out."""
+    return dict(click.get_current_context().meta.get(__name__, {}))
 
 
 def place(runner: str, beam_flags: list[str], values: dict[str, Any], to: str = "") -> "Place":
-    """Takes `project` out of `values` if only Dataflow needs it: one flag serves BigQuery too."""
-    from beamload.launchers.loads.own_pipeline import Place
+    from beamload.launchers.loads.place import Place
 
-    if runner.lower().startswith("dataflow") and "project" in values:
-        beam_flags = [*beam_flags, f"--project={values['project']}"]
-        if not to.lower().startswith("bigquery://"):
-            del values["project"]
-    return Place(runner, beam_flags, own_flags())
+    return Place.of(runner, beam_flags, values, to, known_flags=own_flags(), **place_flags())
 
 
 def own_flags() -> list[str]:
@@ -51,6 +97,8 @@ def sources_and_beam_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
         import difflib
 
         name = words[0].partition("=")[0]
+        if name.replace("_", "-") == "--dry-run":
+            raise click.UsageError("There is no --dry-run. `beamload check` rehearses a load.")
         raise click.NoSuchOption(name, possibilities=difflib.get_close_matches(name, own_flags()))
     if not split:
         raise click.UsageError("Give a SOURCE: a file, a folder or a pattern.")
@@ -59,34 +107,28 @@ def sources_and_beam_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
-    if not sys.stderr.isatty():
+    """On a terminal it takes the place of the progress lines."""
+    if not sys.stderr.isatty() or is_quiet():
         yield
         return
     from rich import progress as bars
     from rich.console import Console
 
+    from beamload.launchers.loads import progress
+
+    class Bar(bars.Progress):
+        def get_renderables(self) -> Any:
+            if state.total:
+                # A byte short, since a full bar would stop its clock.
+                done = min(state.done, state.total - 1)
+                for task in self.task_ids:
+                    self.update(task, description=state.name, total=state.total, completed=done)
+            return super().get_renderables()
+
     columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.DownloadColumn()
-    with bars.Progress(
-        *columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True
-    ) as bar:
-        listener = _listener(bar)
-        progress.listeners.append(listener)
-        try:
+    with progress.listening() as state:
+        bar = Bar(*columns, bars.TimeElapsedColumn(), console=Console(stderr=True), transient=True)
+        bar.add_task("Starting", total=None)
+        progress.log.disabled = True
+        with bar:
             yield
-        finally:
-            progress.listeners.remove(listener)
-
-
-def _listener(bar: Any) -> Callable[[progress.Step, int], None]:
-    task, sizes = bar.add_task("Starting", total=None), {"found": 0, "scanned": 0, "read": 0}
-
-    def listen(step: progress.Step, size: int) -> None:
-        sizes[step] += size
-        total = sizes["found"]
-        name = {"found": "Listing", "scanned": "Scanning", "read": "Reading"}[step]
-        name = "Finishing" if step == "read" and sizes[step] >= total else name
-        # A byte short, since a full bar would stop its clock.
-        done = 0 if step == "found" else min(sizes[step], total - 1)
-        bar.update(task, description=name, total=total, completed=done)
-
-    return listen

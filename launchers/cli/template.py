@@ -78,12 +78,19 @@ def build(
 @click.option(
     "-p", "--parameter", multiple=True, metavar="NAME=VALUE", help="A repeated name is a list."
 )
-@click.option("--local", is_flag=True, help="Rehearse here, on the direct runner.")
+@click.option("--local", is_flag=True, help="Rehearse here. `to` may then be a DuckDB file.")
+@click.option("--dry-run", is_flag=True, help="Check, print the request, and start nothing.")
 @click.option("--detach", is_flag=True, help="Return once the job exists, and leave it running.")
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome as JSON.")
 @flags(FlexSettings, DataflowAccess, skip=["azure_credential"])
 def run(
-    name: str, parameter: Sequence[str], local: bool, detach: bool, as_json: bool, **values: Any
+    name: str,
+    parameter: Sequence[str],
+    local: bool,
+    dry_run: bool,
+    detach: bool,
+    as_json: bool,
+    **values: Any,
 ) -> None:
     """Launch a template on Dataflow and wait for it. Ctrl-C cancels the job."""
     from beamload.transforms.loading.request import picked
@@ -91,27 +98,50 @@ def run(
     parameters, values = _parameters(parameter), given(values)
     settings = FlexSettings.of(**picked(FlexSettings, values))
     if local:
-        template_named(name).values(parameters)
         if stray := sorted(values.keys() & Access.names()):
             raise UsageError(f"{flag(stray[0])} is for the launch. For the load, give it with -p.")
-        project = {"project": settings.project} if settings.project else {}
-        arguments = [f"--{key}={value}" for key, value in (parameters | project).items()]
-        return run_arguments(arguments, as_json=as_json)
+        return _rehearse(name, parameters, settings.project, dry_run, as_json)
+    if dry_run:
+        from beamload.launchers.loads.flex import launch_request
+
+        request = launch_request(name, parameters, settings)
+        return click.echo(json.dumps(request, indent=None if as_json else 2))
     access = DataflowAccess.of(**picked(DataflowAccess, values))
     return _launch(name, parameters, settings, access, detach, as_json)
 
 
-def run_arguments(arguments: Sequence[str], *, as_json: bool = False) -> None:
+def _rehearse(
+    name: str, parameters: dict[str, str], project: str | None, dry_run: bool, as_json: bool
+) -> None:
+    from beamload.launchers.cli.reports import run_and_report
+    from beamload.launchers.loads.parameters import rehearsal_of
+    from beamload.launchers.loads.place import Place
+
+    loads, lacked = rehearsal_of(template_named(name), parameters, project)
+    if lacked:
+        click.echo(f"Left out, since DuckDB has no such option: {', '.join(lacked)}.", err=True)
+    if not dry_run:
+        return run_and_report(loads, Place(), parameters.get("report") or None, as_json=as_json)
+    for load in loads:
+        plan = {"sources": load.request.sources, "table": load.request.warehouse.name}
+        text = f"Would load {', '.join(plan['sources'])} into {plan['table']}."
+        click.echo(json.dumps(plan) if as_json else printable(text))
+    return None
+
+
+def run_arguments(arguments: Sequence[str]) -> None:
     """With `--template_location` it writes the job and returns; without, it runs it here."""
     from beamload.launchers.cli.reports import run_and_report
-    from beamload.launchers.loads.own_pipeline import Place, write_flex_job
     from beamload.launchers.loads.parameters import Launched
+    from beamload.launchers.loads.place import Place
 
     loads, report, beam_flags, writes_job = Launched.of(arguments)
     if writes_job:
+        from beamload.launchers.loads.own_pipeline import write_flex_job
+
         return write_flex_job(loads, report, beam_flags)
     flags = [flag for flag in beam_flags if not flag.startswith("--project=")]
-    return run_and_report(loads, Place("direct", flags), report, as_json=as_json)
+    return run_and_report(loads, Place("direct", flags), report, as_json=False)
 
 
 def _launch(

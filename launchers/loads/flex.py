@@ -69,13 +69,10 @@ def write_spec(name: str, image: str, uri: str, access: Access) -> None:
     stores.write_bytes(uri, f"{text}\n".encode(), access)
 
 
-def run_template(
-    name: str,
-    parameters: Mapping[str, str],
-    settings: FlexSettings,
-    access: DataflowAccess | None = None,
-) -> DataflowJob:
-    """Checks the parameters and launches the template. It does not wait for the job."""
+def launch_request(
+    name: str, parameters: Mapping[str, str], settings: FlexSettings
+) -> dict[str, Any]:
+    """Checks the parameters, and gives what Dataflow would be sent."""
     template = template_named(name)
     parameters = {key: value for key, value in parameters.items() if value}
     if not (settings.project and settings.region):
@@ -95,11 +92,23 @@ def run_template(
     else:
         launch["containerSpecGcsPath"] = settings.spec
     try:
-        parsed = api.LaunchFlexTemplateParameter.from_json(json.dumps(launch))
+        api.LaunchFlexTemplateParameter.from_json(json.dumps(launch))
     except ParseError as error:
         raise UsageError(f"--environment: {str(error).splitlines()[0]}") from None
+    return launch
 
-    dataflow = Dataflow(settings.project, settings.region, access)
+
+def run_template(
+    name: str,
+    parameters: Mapping[str, str],
+    settings: FlexSettings,
+    access: DataflowAccess | None = None,
+) -> DataflowJob:
+    """Checks the parameters and launches the template. It does not wait for the job."""
+    parsed = api.LaunchFlexTemplateParameter.from_json(
+        json.dumps(launch_request(name, parameters, settings))
+    )
+    dataflow = Dataflow(str(settings.project), str(settings.region), access)
     client = dataflow.client(api.FlexTemplatesServiceClient)
     tried = False
 
@@ -107,11 +116,11 @@ def run_template(
         nonlocal tried
         # The reply to a launch that succeeded may have been lost.
         for job in dataflow.recent_jobs(active_only=True) if tried else ():
-            if job.name == job_name:
+            if job.name == parsed.job_name:
                 return job.id
         tried = True
         return str(dataflow.call(client.launch_flex_template, launch_parameter=parsed).job.id)
 
     with explained(f"launch {name}"):
         job_id = retried(start)
-    return DataflowJob(settings.project, settings.region, job_id, access, settings)
+    return DataflowJob(dataflow.project, dataflow.region, job_id, access, settings)

@@ -1,41 +1,52 @@
 """Runs one of beamload's own graphs on any runner."""
 
 import logging
-import sys
+import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import apache_beam as beam
+import grpc
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.runner import PipelineState
+
+from beamload.launchers.loads.apart import run_apart
 from beamload.launchers.loads.failures import own_error
-from beamload.launchers.loads.placement import Needs, check_placement
-from beamload.launchers.programs.processes import LAST_LINES, Steps
-from beamload.launchers.programs.signals import signals_as_exits
-from beamload.launchers.runners import job_names, servers
-from beamload.launchers.runners.engines import (
-    check_runner_options,
-    default_environment,
-    is_direct,
-    runner_name,
+from beamload.launchers.loads.place import Place
+from beamload.launchers.loads.placement import (
+    Needs,
+    check_placement,
+    implied_options,
+    workers_are_here,
 )
-from beamload.launchers.runners.settings import DataflowAccess, DataflowSettings
+from beamload.launchers.loads.worker_package import build_wheel
+from beamload.launchers.programs.beam_flags import check_values
+from beamload.launchers.programs.processes import LAST_LINES, Steps
+from beamload.launchers.runners import job_names, servers
+from beamload.launchers.runners.cluster_watch import ClusterWatch
+from beamload.launchers.runners.engine_log import EngineLog
+from beamload.launchers.runners.engines import runner_name
+from beamload.launchers.runners.flink import MORE_BUFFERS
+from beamload.launchers.runners.settings import DataflowAccess, DataflowSettings, Following
 from beamload.pipelines.table_load import TableLoad
+from beamload.transforms.loading.request import picked
 from beamload.transforms.loading.sequence import cores
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import BeamloadError, LoadError, UsageError, printable
+from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError
 
-if TYPE_CHECKING:
-    import apache_beam as beam
-
-    from beamload.launchers.programs.beam_flags import BeamFlags
-
-Build = Callable[["beam.Pipeline"], object]
+Build = Callable[[beam.Pipeline], object]
 
 _BEAM_RUNNERS = {"direct": "FnApiRunner", "dataflow": "DataflowRunner"}
 _KEEP_WORKERS = "600000"
+_LARGEST_GRAPH = 10 * 10**6
+_SPARK_PATIENCE_SECONDS = 120
+_FLINK_TRIES = 3
+# Flink goes on using a task manager that it has lost, until two heartbeats have failed.
+_FLINK_PAUSE_SECONDS = 30
 _NOISE = (
     "Traceback (most recent call last)",
     "[while running '",
@@ -46,112 +57,77 @@ _NOISE = (
 )
 
 
-@dataclass(frozen=True)
-class Place:
-    """Where a graph is to run."""
-
-    runner: str = "direct"
-    beam_flags: Sequence[str] = ()
-    known_flags: Collection[str] = ()
-    """The caller's own, offered as corrections for a flag that nobody knows."""
-
-    @property
-    def is_direct(self) -> bool:
-        return is_direct(self.runner)
-
-    @property
-    def needs_beam(self) -> bool:
-        """Importing Beam takes seconds, and in this process the steps run as well without it."""
-        return bool(self.beam_flags) or not self.is_direct
-
-
-def run_pipeline(build: Build, needs: Needs, place: Place) -> None:
-    """Builds a graph and runs it to its end; Ctrl-C or SIGTERM cancels it."""
+def run_pipeline(build: Build, needs: Needs, place: Place, steps: Steps) -> None:
+    """Builds a graph and runs it to its end. Whatever ends the wait for it cancels it."""
     runner = runner_name(place.runner)
-    from beamload.launchers.programs.beam_flags import BeamFlags
-
-    flags = BeamFlags(place.beam_flags, place.known_flags)
-    if runner in ("direct", "dataflow", "prism"):
-        flags.refuse_unknown()
-    flags.refuse_misspelled()
-    supplied = _supplied_options(runner, flags, needs)
-    options = flags.values | supplied
-    check_placement(needs, runner, options)
-    check_runner_options(runner, options)
-
-    with signals_as_exits(), _without_beams_noise(), ExitStack() as stack:
+    check_values(place.flags)
+    job = _Job(build, needs, place)
+    with _without_beams_noise(), ExitStack() as stack:
         if runner == "direct":
-            return _run_here(_built(build, runner, flags, supplied))
+            return run_apart(lambda: _run_here(job.built()), steps)
         workspace = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="beamload-")))
-        if runner == "dataflow" or options["environment_type"] != "LOOPBACK":
-            from beamload.launchers.loads.worker_package import build_wheel
-
-            wheel = str(build_wheel(workspace, needs.extras))
-            supplied["extra_packages"] = [*(options["extra_packages"] or []), wheel]
+        if runner == "dataflow" or job.options["environment_type"] != "LOOPBACK":
+            job.send_beamload(workspace)
         if runner == "dataflow":
-            return _run_on_dataflow(lambda: _built(build, runner, flags, supplied), options)
-        return _run_portably(build, runner, flags, supplied, workspace, stack)
+            return _run_on_dataflow(job, steps)
+        return _run_portably(job, steps, workspace, stack)
 
 
 def write_flex_job(
     loads: Sequence[TableLoad], report: str | None, beam_flags: Sequence[str]
 ) -> None:
     """Writes the job for Dataflow's Flex launcher, whose flags are not ours to refuse."""
-    from beamload.launchers.loads.worker_package import build_wheel
-    from beamload.launchers.programs.beam_flags import BeamFlags
     from beamload.pipelines.load import build
 
-    flags, needs = BeamFlags(beam_flags, ()), Needs.of(loads, report)
-    supplied = _supplied_options("dataflow", flags, needs)
-    check_placement(needs, "dataflow", flags.values | supplied)
+    graph = partial(build, loads=loads, report_uris=[report] if report else [])
+    job = _Job(graph, Needs.of(loads, report), Place("dataflow", beam_flags))
+    check_placement(job.needs, "dataflow", job.options)
     with tempfile.TemporaryDirectory(prefix="beamload-") as workspace:
         # A template's spec names its image for the workers, but a launch may drop that.
-        if not flags.values["sdk_container_image"]:
-            supplied["extra_packages"] = [str(build_wheel(Path(workspace), needs.extras))]
-        graph = partial(build, loads=loads, report_uris=[report] if report else [])
-        _submit(_built(graph, "dataflow", flags, supplied))
+        if not job.options.get("sdk_container_image"):
+            job.send_beamload(Path(workspace))
+        _submit(job.built())
 
 
-def _supplied_options(runner: str, flags: "BeamFlags", needs: Needs) -> dict[str, Any]:
-    given = flags.values
-    if given["template_location"] and runner != "dataflow":
-        raise UsageError("--template_location writes a Dataflow job. Add --runner dataflow.")
-    if runner == "direct":
-        # Beam's `in_memory` mode gives each worker a thread too. `multi_threading` adds only gRPC
-        # servers, which listen on every address and serve this machine's files to anyone.
-        return {} if flags.has("direct_num_workers") else {"direct_num_workers": cores()}
-    name = given["job_name"]
-    supplied: dict[str, Any] = {
-        "job_name": job_names.valid_name(name) if name else job_names.unique("beamload"),
+class _Job:
+    """A graph, the user's flags, and the options that are supplied on top of them."""
+
+    def __init__(self, build: Build, needs: Needs, place: Place) -> None:
+        self._build, self.needs, self.place = build, needs, place
+        self.runner, self._flags, given = runner_name(place.runner), place.flags, place.options
+        self.supplied = implied_options(self.runner, given, needs)
+        if self.runner == "direct":
+            # Beam's `in_memory` mode gives each worker a thread too. `multi_threading` adds only
+            # gRPC servers, which listen on every address and serve this machine's files to anyone.
+            self._flags.insert(0, f"--direct_num_workers={cores()}")
+            return
+        self.stem = job_names.valid_name(given["job_name"]) if "job_name" in given else None
+        settings = place.dataflow or DataflowSettings()
+        is_exact = self.stem and (settings.exact_name or given["job_name"] != settings.job_name)
+        stem = self.stem or "beamload"
+        self.supplied["job_name"] = stem if is_exact else job_names.unique(stem)
         # It runs `pip freeze`, which is slow, and fails where there is no pip.
-        "experiments": [*(given["experiments"] or []), "disable_logging_submission_environment"],
-    }
-    if runner != "dataflow":
-        environment = given["environment_type"] or default_environment(runner, given)
-        supplied["environment_type"] = environment.upper()
-        if not flags.has("environment_cache_millis"):
+        self._flags.append("--experiments=disable_logging_submission_environment")
+        if self.runner != "dataflow":
             # Else Flink and Spark stop the workers after each step, and install them again.
-            supplied["environment_cache_millis"] = _KEEP_WORKERS
-    elif not given["temp_location"] and (needs.stagings[0] or "").startswith("gs://"):
-        supplied["temp_location"] = f"{str(needs.stagings[0]).rstrip('/')}/dataflow"
-    return supplied
+            self._flags.insert(0, f"--environment_cache_millis={_KEEP_WORKERS}")
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.place.options | self.supplied
 
-def _built(
-    build: Build, runner: str, flags: "BeamFlags", supplied: dict[str, Any]
-) -> "beam.Pipeline":
-    import apache_beam as beam
-    from apache_beam.options.pipeline_options import PipelineOptions
+    def send_beamload(self, workspace: Path) -> None:
+        self._flags.append(f"--extra_package={build_wheel(workspace, self.needs.extras)}")
 
-    beam_runner = _BEAM_RUNNERS.get(runner, "PortableRunner")
-    try:
-        pipeline = beam.Pipeline(
-            options=PipelineOptions(flags.flags, runner=beam_runner, **supplied)
-        )
-    except ValueError as error:
-        raise UsageError(str(error).replace(" \n", "\n")) from None
-    build(pipeline)
-    return pipeline
+    def built(self) -> beam.Pipeline:
+        runner = _BEAM_RUNNERS.get(self.runner, "PortableRunner")
+        try:
+            options = PipelineOptions(self._flags, runner=runner, **self.supplied)
+            pipeline = beam.Pipeline(options=options)
+        except ValueError as error:
+            raise UsageError(str(error).replace(" \n", "\n")) from None
+        self._build(pipeline)
+        return pipeline
 
 
 def _run_here(pipeline: "beam.Pipeline") -> None:
@@ -164,24 +140,36 @@ def _run_here(pipeline: "beam.Pipeline") -> None:
         raise
 
 
-def _run_on_dataflow(build: Callable[[], "beam.Pipeline"], options: dict[str, Any]) -> None:
+def _run_on_dataflow(job: _Job, steps: Steps) -> None:
     from beamload.launchers.runners.dataflow_watch import DataflowWatch
 
-    if options["template_location"] or options["dry_run"]:
-        _submit(build())
-        return _say("Built the Dataflow job. It was not started, so nothing is loaded.")
-    access = DataflowAccess.like_pipeline(options, Access())
-    watch = DataflowWatch(options, access, DataflowSettings(), _say)
+    def say_unless_traceback(line: str) -> None:
+        """Dataflow repeats a worker's traceback for every attempt; the last error is raised."""
+        if not line.startswith(("Traceback (", "During handling", " ")) and line:
+            steps.say(line)
+
+    if job.place.only_writes_job:
+        _submit(job.built())
+        steps.say("Built the Dataflow job. It was not started, so nothing is loaded.")
+        return
+    following = job.place.dataflow.given() if job.place.dataflow else {}
+    settings = DataflowSettings.of(**picked(Following, following))
+    access = DataflowAccess.like_pipeline(job.options, Access())
+    watch = DataflowWatch(job.options, access, settings, say_unless_traceback)
+    # A run of the same name may be an earlier try, whose launcher was killed.
+    if job.stem:
+        watch.take_turn(job.stem, steps)
     # First, since Beam takes half a minute to find that it has no credentials.
     watch.begin()
-    pipeline = build()
+    pipeline = job.built()
     try:
+        steps.pause(0)
         watch.adopt(_submit(pipeline).job_id())
-        watch.jobs[0].wait(on_line=_say_unless_traceback)
+        watch.follow(steps)
     except LoadError as failure:
-        reported = (own_error(text) for job in watch.jobs for text in reversed(job.errors))
+        reported = (own_error(text) for each in watch.jobs for text in reversed(each.errors))
         raise next(filter(None, reported), failure) from None
-    except (KeyboardInterrupt, SystemExit):
+    except BaseException:
         watch.stop()
         raise
 
@@ -191,6 +179,11 @@ def _submit(pipeline: "beam.Pipeline") -> Any:
 
     from beamload.transforms.cloud.google_calls import explained
 
+    if (size := pipeline.to_runner_api().ByteSize()) > _LARGEST_GRAPH:
+        logging.getLogger("beamload").warning(
+            f"The job's graph has {size / 10**6:.0f} MB, and Dataflow may refuse one above 10 MB. "
+            "If it does, split the job file."
+        )
     try:
         with explained("start the Dataflow job"):
             return pipeline.run(test_runner_api=False)
@@ -198,57 +191,80 @@ def _submit(pipeline: "beam.Pipeline") -> Any:
         raise LoadError(f"Cannot start the Dataflow job: {error}") from None
 
 
-def _say(line: str) -> None:
-    """Standard output is the report's."""
-    print(printable(line), file=sys.stderr)
+def _run_portably(job: _Job, steps: Steps, workspace: Path, stack: ExitStack) -> None:
+    options, watch = job.options, ClusterWatch(job.runner, job.options, steps.say)
+    wanted = _servers(job, watch, workspace)
+    pipeline = job.built()
+    shuffles = sum(label.endswith("GroupByKey") for label in pipeline.applied_labels)
+    if watch.flink:
+        watch.flink.check_room(options, shuffles)
+    watch.begin()
+    log = stack.enter_context(closing(EngineLog(job.runner)))
+
+    def read(line: str) -> None:
+        watch.read(line)
+        log.write(line)
+
+    check_servers = stack.enter_context(servers.serving(wanted, steps, read))
+
+    def run() -> None:
+        result = pipeline.run(test_runner_api=False)
+        steps.say(f"Job {result._job_id} has started on {job.runner}.")
+        # `wait_until_finish` cannot be stopped, and prints a traceback if its server is.
+        while not PipelineState.is_terminal(result.state):
+            steps.pause(0.2)
+            check_servers()
+            watch.poll(job.place.timeout or _SPARK_PATIENCE_SECONDS)
+        result.wait_until_finish()
+
+    for tries_left in reversed(range(_FLINK_TRIES)):
+        try:
+            try:
+                run()
+                return
+            except BaseException:
+                watch.stop()
+                raise
+        except (RuntimeError, grpc.RpcError, LoadError) as failure:
+            error = None if isinstance(failure, LoadError) else own_error(failure)
+            cause = str(error or _cause(failure))
+            # The other engines retry a piece of work themselves.
+            may_pass = "in state FAILED" in str(failure) and MORE_BUFFERS not in cause
+            may_pass &= error is None or isinstance(error, UnavailableError)
+            if not (watch.flink and may_pass and tries_left):
+                message = f"The job failed on {job.runner}: {cause}"
+                raise error or LoadError(f"{message}\n{log.keep()}") from None
+            steps.say(f"The job failed, and will be tried again: {cause.splitlines()[-1]}")
+            steps.pause(_FLINK_PAUSE_SECONDS)
+            watch.flink.check_room(options, shuffles)
 
 
-def _say_unless_traceback(line: str) -> None:
-    """Dataflow repeats a worker's traceback for every attempt; the last error is raised."""
-    if not line.startswith(("Traceback (", "During handling", " ")) and line:
-        _say(line)
-
-
-def _run_portably(
-    build: Build,
-    runner: str,
-    flags: "BeamFlags",
-    supplied: dict[str, Any],
-    workspace: Path,
-    stack: ExitStack,
-) -> None:
-    import grpc
-
-    from beamload.launchers.runners import job_service
-
-    options = flags.values | supplied
-    wanted = []
-    if not options["job_endpoint"]:
-        wanted.append(servers.job_server(runner, options, workspace))
-        supplied["job_endpoint"] = wanted[-1].endpoint
+def _servers(job: _Job, watch: ClusterWatch, workspace: Path) -> list[servers.Server]:
+    options, wanted = job.options, []
+    if not options.get("job_endpoint"):
+        implied = {}
+        if watch.flink and not options.get("flink_job_server_jar"):
+            implied["flink_version"] = watch.flink.version
+        shared = str(job.needs.stagings[0] or options.get("temp_location")).rstrip("/")
+        if not workers_are_here(job.runner, options) and shared.startswith(("/", "gs://")):
+            # The engine's machines read beamload's wheel from there.
+            implied["artifacts_dir"] = f"{shared}/artifacts"
+        wanted.append(servers.job_server(job.runner, implied | options, workspace))
+        job.supplied["job_endpoint"] = wanted[-1].endpoint
     if options["environment_type"] == "LOOPBACK":
         # Beam's own loopback workers would print their tracebacks into this process.
         wanted.append(servers.worker_pool())
-        supplied |= {"environment_type": "EXTERNAL", "environment_config": wanted[-1].endpoint}
-    endpoint = options["job_endpoint"] or supplied["job_endpoint"]
+        job.supplied |= {"environment_type": "EXTERNAL", "environment_config": wanted[-1].endpoint}
+    return wanted
 
-    wait_for_servers = stack.enter_context(servers.serving(wanted, Steps(_say)))
-    pipeline = _built(build, runner, flags, supplied)
-    wait_for_servers()
-    if flags.has_unknown:
-        flags.refuse_unknown(job_service.engine_flags(endpoint))
-    watch = job_service.ClusterWatch(runner, options, _say)
-    watch.begin()
-    try:
-        pipeline.run(test_runner_api=False).wait_until_finish()
-    except (KeyboardInterrupt, SystemExit):
-        watch.stop()
-        raise
-    except BeamloadError:
-        raise
-    except (RuntimeError, grpc.RpcError) as failure:
-        cause = "\n".join(str(failure).splitlines()[-LAST_LINES:])
-        raise own_error(failure) or LoadError(f"The job failed on {runner}: {cause}") from None
+
+def _cause(failure: Exception) -> str:
+    if isinstance(failure, grpc.RpcError):
+        return f"its job server gave no answer ({failure.details()})."
+    lines = [line for line in str(failure).splitlines() if not line.startswith("\tat ")]
+    cause = re.sub(r"^Pipeline \S+ failed in state FAILED: ", "", "\n".join(lines[-LAST_LINES:]))
+    lacks_buffers = "Insufficient number of network buffers" in cause
+    return f"the cluster has too few network buffers. {MORE_BUFFERS}" if lacks_buffers else cause
 
 
 @contextmanager
@@ -258,6 +274,8 @@ def _without_beams_noise() -> Iterator[None]:
     def is_useful(record: logging.LogRecord) -> bool:
         if "apache_beam" not in Path(record.pathname).parts:
             return True
+        if record.module == "portable_runner":
+            return False
         return not record.exc_info and not any(text in record.getMessage() for text in _NOISE)
 
     # Beam would do this later, adding a handler that lacks the filter.

@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from beamload.launchers.loads.place import flag_pairs
 from beamload.pipelines.job_file import read_job
-from beamload.pipelines.options import JobOptions
+from beamload.pipelines.options import LOAD_MODELS, JobOptions
 from beamload.pipelines.table_load import TableLoad
 from beamload.pipelines.templates import TEMPLATES, Template
-from beamload.transforms.records.errors import UsageError
+from beamload.transforms.warehouses import warehouse_class
 
 
 class Launched(NamedTuple):
@@ -19,7 +20,7 @@ class Launched(NamedTuple):
     @classmethod
     def of(cls, arguments: Sequence[str]) -> "Launched":
         parameters, beam_flags = _sorted_out(arguments)
-        settings = dict(_pairs(beam_flags))
+        settings = dict(flag_pairs(beam_flags))
         loads = loads_of(_template_for(parameters), parameters, settings.get("project"))
         return cls(loads, parameters.get("report"), beam_flags, "template_location" in settings)
 
@@ -37,6 +38,25 @@ def loads_of(
     return [TableLoad.of(values.pop("source"), **values)]
 
 
+def rehearsal_of(
+    template: Template, parameters: Mapping[str, str], project: str | None
+) -> tuple[list[TableLoad], list[str]]:
+    """A DuckDB file may stand in for the warehouse. Also gives the parameters that it lacks."""
+    to = parameters.get("to", "")
+    if not to or "://" in to:
+        return loads_of(template, parameters, project), []
+    values = template.values({**parameters, "to": template.destination}) | {"to": to}
+    values.pop("report", None)
+    takes = {
+        name for model in (*LOAD_MODELS, warehouse_class(to).Options) for name in model.names()
+    }
+    lacked = sorted(
+        values.keys() - takes - {"source", "to", "table"} | values.keys() & {"pushdown"}
+    )
+    values = {name: value for name, value in values.items() if name not in lacked}
+    return [TableLoad.of(values.pop("source"), **values)], lacked
+
+
 def _template_for(parameters: Mapping[str, str]) -> Template:
     if "job" in parameters:
         return TEMPLATES["load-job"]
@@ -47,22 +67,8 @@ def _template_for(parameters: Mapping[str, str]) -> Template:
 def _sorted_out(arguments: Sequence[str]) -> tuple[dict[str, str], list[str]]:
     """The templates' parameters that have a value, and Beam's flags."""
     ours = {name for template in TEMPLATES.values() for name in template.fields}
-    pairs = _pairs(arguments)
+    pairs = flag_pairs(arguments)
     flags = [
         f"--{name}" + f"={value}" * (value is not None) for name, value in pairs if name not in ours
     ]
     return {name: value for name, value in pairs if name in ours and value}, flags
-
-
-def _pairs(arguments: Sequence[str]) -> list[tuple[str, str | None]]:
-    """Takes `--name=value` and `--name value` alike."""
-    pairs: list[tuple[str, str | None]] = []
-    for word in arguments:
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            pairs.append((name, value if equals else None))
-        elif pairs and pairs[-1][1] is None:
-            pairs[-1] = pairs[-1][0], word
-        else:
-            raise UsageError("A word belongs to no parameter. Give each as --name=value.")
-    return pairs

@@ -4,7 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from beamload.launchers.runners.engines import engine_is_local, workers_are_contained
+from beamload.launchers.loads.place import Place
+from beamload.launchers.runners.engines import (
+    check_runner_options,
+    default_environment,
+    engine_is_local,
+    runner_name,
+    workers_are_contained,
+)
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
 from beamload.transforms.records.errors import UsageError
@@ -46,6 +53,24 @@ def workers_are_here(runner: str, options: Mapping[str, Any]) -> bool:
     if runner == "direct" or (runner != "dataflow" and environment == "LOOPBACK"):
         return True
     return environment != "DOCKER" and engine_is_local(runner, options)
+
+
+def check_place(place: Place, needs: Needs) -> None:
+    """Refuses whatever cannot work, before anything is started or downloaded."""
+    place.refuse_unknown_flags()
+    runner = runner_name(place.runner)
+    options = place.options | implied_options(runner, place.options, needs)
+    check_placement(needs, runner, options)
+    check_runner_options(runner, options)
+
+
+def implied_options(runner: str, given: Mapping[str, Any], needs: Needs) -> dict[str, Any]:
+    if runner == "dataflow":
+        staging = (needs.stagings[0] or "").rstrip("/")
+        is_implied = staging.startswith("gs://") and not given.get("temp_location")
+        return {"temp_location": f"{staging}/dataflow"} if is_implied else {}
+    environment = str(given.get("environment_type") or default_environment(runner, given))
+    return {} if runner == "direct" else {"environment_type": environment.upper()}
 
 
 def check_placement(needs: Needs, runner: str, options: Mapping[str, Any]) -> None:

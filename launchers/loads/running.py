@@ -1,65 +1,91 @@
 """Runs loads and checks to their end, and gives what they report."""
 
 import json
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
-from beamload.launchers.loads.own_pipeline import Place, run_pipeline
-from beamload.launchers.loads.placement import Needs
+from beamload.launchers.loads.apart import run_apart
+from beamload.launchers.loads.place import Place
+from beamload.launchers.loads.placement import Needs, check_place
+from beamload.launchers.loads.progress import progress_lines
+from beamload.launchers.programs.processes import Steps, Stopped
 from beamload.launchers.programs.signals import signals_as_exits
 from beamload.pipelines.ending import Ending
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
 from beamload.transforms.loading import sequence
 from beamload.transforms.loading.checking import Check
-from beamload.transforms.records.errors import BeamloadError, LoadError
+from beamload.transforms.records.errors import BeamloadError, LoadError, printable
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.staging.run import Run
 
+_log = logging.getLogger("beamload")
+
+_UNSURE = "A table has all of its load or none of it; `beamload history` shows which."
+
 
 def run_loads(loads: Sequence[TableLoad], place: Place, report: str | None) -> list[LoadReport]:
-    """If any load fails, the error has the reports of all. A job that is only written has none."""
-    access, runs = loads[0].request.reading, list[Run]()
+    """Whatever ends them, Ctrl-C too, has every load's report as `reports`, and they are saved.
+
+    A job that is only written gives none.
+    """
+    access, runs, done = loads[0].request.reading, list[Run](), list[LoadReport]()
     kept = [report] if report else []
 
-    def start(temporary: str | None) -> list[str]:
+    def start(temporary: str | None, *, here: bool) -> list[str]:
         for load in loads:
             options = load.request.warehouse.options
             runs.append(Run.new(options.load_id, options.staging or temporary))
+            _log.debug("Load %s into %s.", runs[-1].load_id, load.request.warehouse.name)
             # Only a run in this process is sure to end with it.
-            if place.is_direct:
+            if here:
                 stack.enter_context(runs[-1].held(options))
+            else:
+                stack.callback(_clean_up, runs[-1], load)
         return [runs[0].report_uri, *kept]
 
     def build(pipeline: Any) -> None:
         from beamload.pipelines.load import build
 
-        options = pipeline.options.get_all_options()
-        uris = kept if options["template_location"] else start(options["temp_location"])
+        temporary = pipeline.options.get_all_options()["temp_location"]
+        uris = kept if place.only_writes_job else start(temporary, here=place.is_direct)
         build(pipeline, loads, uris, runs)
 
-    def reports() -> list[LoadReport]:
-        # If there is no report, the error on its way says why.
-        with suppress(LoadError):
-            lines = stores.read_bytes(runs[0].report_uri, access).splitlines() if runs else []
-            for run in runs[:1]:
-                run.clean_up(access)
-            return [LoadReport.from_json(json.loads(line)) for line in lines]
-        return []
+    def here() -> list[LoadReport]:
+        mappings = [load.mappings() for load in loads]
+        ending = Ending.of(loads, start(None, here=True))
+        for load, run, maps in zip(loads, runs, mappings, strict=True):
+            done.append(sequence.load(load.request, run, maps))
+        return ending(done)
 
-    with ExitStack() as stack:
+    def saved() -> list[LoadReport]:
+        lines = stores.read_bytes(runs[0].report_uri, access).splitlines() if runs else []
+        return [LoadReport.from_json(json.loads(line)) for line in lines]
+
+    with signals_as_exits(), ExitStack() as stack:
         try:
-            if place.needs_beam:
-                run_pipeline(build, Needs.of(loads, report), place)
-                return reports()
-            with signals_as_exits():
-                steps = [(load.request, load.mappings()) for load in loads]
-                ending = Ending.of(loads, start(None))
-                pairs = zip(steps, runs, strict=True)
-                return ending([sequence.load(request, run, maps) for (request, maps), run in pairs])
-        except BeamloadError as error:
-            error.reports = reports()
+            with _steps(place, f" {_UNSURE}") as steps:
+                needs = Needs.of(loads, report)
+                if place.needs_beam:
+                    check_place(place, needs)
+                if not place.needs_beam or _are_idle(loads, place, steps):
+                    return run_apart(here, steps)
+                from beamload.launchers.loads.own_pipeline import run_pipeline
+
+                run_pipeline(build, needs, place, steps)
+                return saved()
+        except BaseException as error:
+            reports = []
+            with suppress(LoadError):
+                reports = saved()
+            if not reports:
+                reports = _failed(loads, runs, done, error)
+                _save(reports, report, loads[0])
+            vars(error)["reports"] = reports
             raise
 
 
@@ -77,11 +103,63 @@ def run_check(check: Check, place: Place, staging: str | None) -> dict[str, Any]
 
         build(pipeline, check, start(pipeline.options.get_all_options()["temp_location"]))
 
-    with ExitStack() as stack:
+    with signals_as_exits(), ExitStack() as stack, _steps(place) as steps:
         if not place.needs_beam:
-            with signals_as_exits():
-                return check.here(start(None))
+            return run_apart(lambda: check.here(start(None)), steps)
         tables = (check.request.warehouse.destination,) if check.request else ()
-        run_pipeline(build, Needs(check.sources, tables, (staging,)), place)
+        check_place(place, needs := Needs(check.sources, tables, (staging,)))
+        from beamload.launchers.loads.own_pipeline import run_pipeline
+
+        run_pipeline(build, needs, place, steps)
         found: dict[str, Any] = json.loads(stores.read_bytes(runs[0].report_uri, check.options))
         return found
+
+
+@contextmanager
+def _steps(place: Place, advice: str = "") -> Iterator[Steps]:
+    steps = Steps(lambda line: _log.info("%s", printable(line)), place.stop, place.timeout)
+    try:
+        with progress_lines():
+            yield steps
+    except Stopped:
+        why = "" if steps.stopping.is_set() else f"took more than {place.timeout:g} s, and "
+        raise LoadError(f"The job {why}was cancelled.{advice}") from None
+
+
+def _are_idle(loads: Sequence[TableLoad], place: Place, steps: Steps) -> bool:
+    """A job that would find nothing new is not worth starting."""
+    return False
+
+
+def _clean_up(run: Run, load: TableLoad) -> None:
+    with suppress(LoadError):
+        run.clean_up(load.request.warehouse.options)
+
+
+def _failed(
+    loads: Sequence[TableLoad], runs: list[Run], done: list[LoadReport], error: BaseException
+) -> list[LoadReport]:
+    """For loads that ended before their last step could report."""
+    if isinstance(error, BeamloadError):
+        failure = LoadError(str(error))
+    elif isinstance(error, Exception):
+        failure = LoadError(f"The load failed with {type(error).__name__}. {_UNSURE}")
+    else:
+        failure = LoadError(f"The load was interrupted. {_UNSURE}")
+    reports = [
+        LoadReport(load.request.warehouse.name, "failed", run.load_id if run else "")
+        for load, run in zip_longest(loads, runs)
+    ]
+    # If all have landed, their SQL may not have run.
+    landed = done[:]
+    unfinished = reports[len(landed) :] or [landed.pop()]
+    return [*landed, *(replace(report, failure=failure) for report in unfinished)]
+
+
+def _save(reports: list[LoadReport], address: str | None, load: TableLoad) -> None:
+    lines = "".join(f"{json.dumps(report.as_json())}\n" for report in reports)
+    try:
+        if address:
+            stores.write_bytes(address, lines.encode(), load.request.warehouse.options)
+    except BeamloadError as error:
+        _log.warning("The report was not saved. %s", printable(str(error)))

@@ -22,6 +22,7 @@ _SYNONYMS = {
     "impersonation_chain": "impersonate_service_account",
     "job_server_jvm_property": "job_server_jvm_properties",
     "resource_hint": "resource_hints",
+    "sdk_harness_container_image_override": "sdk_harness_container_image_overrides",
     "service_account": "service_account_email",
     "spark_master": "spark_master_url",
     "worker_disk_type": "disk_type",

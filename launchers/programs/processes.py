@@ -1,5 +1,6 @@
 """Child processes: started with no shell, read line by line, and ended with all their children."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -108,12 +109,18 @@ class Stopped(Exception):
 class Steps:
     """Runs commands and pauses, for a thread that another may tell to stop."""
 
-    def __init__(self, say: Callable[[str], object]) -> None:
-        self.say = say
-        self.stopping = threading.Event()
+    def __init__(
+        self,
+        say: Callable[[str], object],
+        stopping: threading.Event | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        self.say, self.stopping = say, stopping or threading.Event()
+        self._deadline = time.monotonic() + (timeout or math.inf)
 
     def pause(self, seconds: float = _TICK_SECONDS) -> None:
-        if self.stopping.wait(seconds):
+        left = self._deadline - time.monotonic()
+        if self.stopping.wait(max(0, min(seconds, left))) or left <= seconds:
             raise Stopped
 
     @contextmanager

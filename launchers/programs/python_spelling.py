@@ -12,13 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from beamload.launchers.programs.known_options import ONLY_TURNED_OFF
 from beamload.launchers.programs.options import snake_case
 from beamload.launchers.programs.spelling import Spelling
 from beamload.transforms.records.errors import UsageError
 
 _DECLARING = ("add_argument", "add_value_provider_argument")
-# Named here so that a true value, unlike a false one, does not cost an import of Beam.
-_ONLY_TURNED_OFF = ("pipeline_type_check", "direct_runner_use_stacked_bundle")
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,11 @@ class PythonSpelling(Spelling):
     pairs: ClassVar = {**Spelling.pairs, "labels": "="}
 
     def __init__(self, source: Path | None) -> None:
-        super().__init__()
+        super().__init__(source)
         self._own = list(_declared_in(source)) if source else []
+
+    def declares(self, name: str) -> bool:
+        return any(name in (snake_case(own.flag), own.target) for own in self._own)
 
     def flag(self, name: str, written: str) -> str:
         own = _find(self._own, name)
@@ -50,7 +52,7 @@ class PythonSpelling(Spelling):
         if not on:
             return self._off(name, flag)
         own = _find(self._own, name)
-        if not own and (name in _ONLY_TURNED_OFF or any(d.turns_off(name) for d in self._own)):
+        if not own and (name in ONLY_TURNED_OFF or any(d.turns_off(name) for d in self._own)):
             return []
         return [f"{flag}=true" if own and own.kind in ("store", "bool") else flag]
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from beamload.launchers.programs.environments import Environment
-from beamload.launchers.programs.java import JVM_FLAGS, require_java
+from beamload.launchers.programs.java import engine_flags, require_java
 from beamload.launchers.programs.processes import Command, Steps, require_tool
 from beamload.launchers.programs.python_spelling import PythonSpelling
 from beamload.launchers.programs.spelling import GoSpelling, JavaSpelling, Spelling
@@ -156,11 +156,11 @@ class JavaProgram(Program):
     def command(self, runner: str, workspace: Workspace) -> Command:
         jar = str(workspace.path(self.jar))
         program = ("-cp", jar, self.job_class) if self.job_class else ("-jar", jar)
-        opened = JVM_FLAGS if runner in ("flink", "spark") else ()
-        return Command((require_java(), *opened, *self.jvm_option, *program))
+        flags = engine_flags(workspace.folder) if runner in ("flink", "spark") else []
+        return Command((require_java(), *flags, *self.jvm_option, *program))
 
     def spelling(self, workspace: Workspace) -> Spelling:
-        return JavaSpelling()
+        return JavaSpelling(workspace.path(self.jar))
 
 
 class GoProgram(Program):
@@ -197,7 +197,7 @@ class GoProgram(Program):
         return Command((str(binary),))
 
     def spelling(self, workspace: Workspace) -> Spelling:
-        return GoSpelling()
+        return GoSpelling(workspace.path(self.source) if self.source else None)
 
     def supplied(self, runner: str, workspace: Workspace) -> Mapping[str, Any]:
         worker = workspace.folder / "worker" if self.source else workspace.path(self.addresses[-1])

@@ -1,13 +1,19 @@
 """How each SDK spells an option on its command line."""
 
-from collections.abc import Collection, Mapping
+import re
+import zipfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
-from beamload.launchers.programs.options import Option, as_text, snake_case
+from beamload.launchers.programs.known_options import options_of
+from beamload.launchers.programs.options import Option, as_text, option_name, snake_case
 
 
 class Spelling:
-    renamed: ClassVar[Mapping[str, str]] = {}
     pairs: ClassVar[Mapping[str, str]] = {
         "environment_options": "=",
         "resource_hints": "=",
@@ -17,8 +23,13 @@ class Spelling:
     joined: ClassVar[Collection[str]] = ()
     """Lists that take one flag, with commas."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: Path | None) -> None:
+        """`program` is read for the options that it declares, if it is there."""
+        self.program = program
         self.notes: list[str] = []
+
+    def declares(self, name: str) -> bool:
+        raise NotImplementedError
 
     def flags(self, name: str, option: Option) -> list[str]:
         flag, value = self.flag(name, option.written), option.value
@@ -27,7 +38,7 @@ class Spelling:
         return [f"{flag}={as_text(item)}" for item in self._items(name, value)]
 
     def flag(self, name: str, written: str) -> str:
-        return f"--{self.renamed.get(name, name)}"
+        raise NotImplementedError
 
     def switch(self, name: str, flag: str, on: bool) -> list[str]:
         return [flag if on else f"{flag}=false"]
@@ -41,20 +52,21 @@ class Spelling:
 
 
 class JavaSpelling(Spelling):
-    renamed: ClassVar = {
-        "disk_type": "workerDiskType",
-        "environment_config": "defaultEnvironmentConfig",
-        "environment_type": "defaultEnvironmentType",
-        "flexrs_goal": "flexRSGoal",
-        "machine_type": "workerMachineType",
-        "service_account_email": "serviceAccount",
-        "spark_master_url": "sparkMaster",
-    }
     pairs: ClassVar = {"environment_options": "=", "resource_hints": "="}
 
+    def declares(self, name: str) -> bool:
+        return name in self._settable
+
+    @cached_property
+    def _settable(self) -> set[str]:
+        """Which of Beam's options a jar has depends on the parts of Beam that it carries."""
+        classes = _option_classes(self.program) if self.program else ()
+        setters = (re.findall(rb"\x01\0.set([A-Z]\w*)", data, re.DOTALL) for data in classes)
+        return {option_name(name.decode()) for names in setters for name in names}
+
     def flag(self, name: str, written: str) -> str:
-        if name in self.renamed:
-            return f"--{self.renamed[name]}"
+        if known := options_of("java").get(name):
+            return f"--{known}"
         # Capitals in a row, as in inputURL, would not survive the way through snake case.
         if written.isalnum() and written[0].islower() and snake_case(written) == name:
             return f"--{written}"
@@ -62,10 +74,29 @@ class JavaSpelling(Spelling):
         return f"--{first}{''.join(word.capitalize() for word in rest)}"
 
 
+def _option_classes(path: Path, *, follow: bool = True) -> Iterator[bytes]:
+    """Those of a jar, and of the jars that its manifest puts on the class path."""
+    with suppress(OSError, KeyError, zipfile.BadZipFile), zipfile.ZipFile(path) as jar:
+        named = (jar.read(name) for name in jar.namelist() if name.endswith("Options.class"))
+        yield from (data for data in named if re.search(rb"org/apache/beam/[\w/]+Options", data))
+        manifest = re.sub(r"\r?\n ", "", jar.read("META-INF/MANIFEST.MF").decode())
+        for line in re.findall(r"(?m)^Class-Path: (.*)", manifest) if follow else ():
+            for name in line.split():
+                yield from _option_classes(path.parent / unquote(name), follow=False)
+
+
 class GoSpelling(Spelling):
-    renamed: ClassVar = {"job_endpoint": "endpoint"}
     # Go keeps only the last of a repeated flag, unless the flag is made for it.
     joined = ("dataflow_service_options", "experiments")
+
+    def declares(self, name: str) -> bool:
+        source = self.program
+        files = (source.glob("*.go") if source.is_dir() else [source]) if source else []
+        declaration = re.compile(rf'\bflag\.\w+\([^"\n]*"{re.escape(name)}"'.encode())
+        return any(file.is_file() and declaration.search(file.read_bytes()) for file in files)
+
+    def flag(self, name: str, written: str) -> str:
+        return f"--{options_of('go').get(name, name)}"
 
     def switch(self, name: str, flag: str, on: bool) -> list[str]:
         if name == "use_public_ips" and not on:

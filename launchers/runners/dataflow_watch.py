@@ -53,6 +53,14 @@ class DataflowWatch:
             steps.pause(self._settings.poll_seconds)
         return True
 
+    def join(self) -> bool:
+        """Takes a job of this very name for its own, if one is active or has succeeded."""
+        for job in self._dataflow.recent_jobs():
+            if job.name == self._name and (job.succeeded or not job.ended):
+                self.adopt(job.id)
+                return True
+        return False
+
     def begin(self) -> None:
         """Notes the jobs that exist already, which are never taken for this program's."""
         self._earlier = {job.id for job in self._dataflow.recent_jobs()}

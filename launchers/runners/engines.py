@@ -39,6 +39,12 @@ def flink_cluster(options: Mapping[str, Any]) -> str | None:
     return None if master.startswith("[") else master
 
 
+def submits_jar(runner: str, options: Mapping[str, Any]) -> bool:
+    """Whether Python's SDK sends the job straight to the cluster, with no job server."""
+    has_cluster = runner == "spark" or flink_cluster(options)
+    return bool(has_cluster and options.get(f"{runner}_submit_uber_jar"))
+
+
 def engine_is_local(runner: str, options: Mapping[str, Any]) -> bool:
     """Whether the engine runs on this machine, as far as the options tell."""
     if runner == "dataflow":
@@ -76,7 +82,7 @@ def check_runner_options(runner: str, options: Mapping[str, Any]) -> None:
         return
     if missing := [key for key in ("project", "region", "temp_location") if not options.get(key)]:
         flags = ", ".join(f"--{key.replace('_', '-')}" for key in missing)
-        raise UsageError(f"Dataflow needs {flags}.")
+        raise UsageError(f"Dataflow needs {flags}. A --profile can hold them.")
     for key in ("temp_location", "staging_location"):
         if options.get(key) and not re.match(r"gs://[^/]+/.", str(options[key])):
             raise UsageError(

@@ -6,22 +6,23 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from beamload.launchers.programs.processes import LAST_LINES, Process, Steps, Stopped
 from beamload.launchers.programs.signals import signals_as_exits
 from beamload.launchers.runners import credentials, servers
-from beamload.launchers.runners.engines import flink_cluster, workers_are_contained
+from beamload.launchers.runners.engine_log import EngineLog
+from beamload.launchers.runners.engines import workers_are_contained
 from beamload.launchers.runners.plan import Plan
 from beamload.launchers.runners.settings import DataflowAccess
 from beamload.transforms.records.errors import BeamloadError, LoadError
 
 if TYPE_CHECKING:
+    from beamload.launchers.runners.cluster_watch import ClusterWatch
     from beamload.launchers.runners.dataflow import DataflowJob
     from beamload.launchers.runners.dataflow_watch import DataflowWatch
-    from beamload.launchers.runners.job_service import ClusterWatch
 
 State = Literal["starting", "running", "done", "detached", "skipped", "failed", "cancelled"]
 
@@ -51,6 +52,8 @@ class Job:
         self._lines: deque[str] = deque(maxlen=LAST_LINES)
         self._speaking = threading.RLock()
         self._dataflow: DataflowWatch | None = None
+        self._cluster: ClusterWatch | None = None
+        self._log: EngineLog | None = None
         self._process: Process | None = None
         self._failure: Exception | None = None
         self._ended = threading.Event()
@@ -78,6 +81,16 @@ class Job:
     @property
     def console_url(self) -> str | None:
         return next((job.console_url for job in self.dataflow_jobs), None)
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "state": self.state,
+            "exit_status": self.exit_status,
+            "job_name": self.name,
+            "job_id": self.id,
+            "job_ids": [each.id for each in self.dataflow_jobs],
+            "console_url": self.console_url,
+        }
 
     def wait(self, timeout: float | None = None) -> Self:
         """Raises `JobFailed`, or `TimeoutError`, which leaves the job running. Ctrl-C cancels."""
@@ -131,8 +144,8 @@ class Job:
 
     def _stop(self) -> None:
         self._steps.stopping.set()
-        # Not left to the other thread, which may be waiting for a service to answer.
-        if self._process:
+        # Not left to the other thread, which may be waiting for Dataflow to answer.
+        if self._process and not self._cluster:
             self._process.stop()
         self._ended.wait()
 
@@ -151,17 +164,25 @@ class Job:
                 self._on_line = _log.debug
 
     def _read(self, line: str) -> None:
-        if self._dataflow:
-            self._dataflow.read(line)
+        if watch := self._dataflow or self._cluster:
+            watch.read(line)
+        masked = self._plan.mask(line)
+        if self._log and (self._log.sift(masked) or self._steps.stopping.is_set()):
+            return
         with self._speaking:
-            self._lines.append(self._plan.mask(line))
+            self._lines.append(masked)
             self._say(line)
+
+    def _read_engine(self, line: str) -> None:
+        assert self._cluster and self._log
+        self._cluster.read(line)
+        self._log.write(self._plan.mask(line))
 
     def _supervise(self, held: ExitStack) -> None:
         state: State
         try:
             with held:
-                state = self._launch()
+                state = self._launch(held)
         except Exception as failure:
             elsewhere = {job.state for job in self.dataflow_jobs} - {"done"} == {"cancelled"}
             state = "cancelled" if elsewhere or self._steps.stopping.is_set() else "failed"
@@ -169,22 +190,30 @@ class Job:
         self.state = state
         self._ended.set()
 
-    def _launch(self) -> State:
+    def _launch(self, held: ExitStack) -> State:
         plan, steps = self._plan, self._steps
         self._prepare()
         watch = self._watch()
-        if self._dataflow and not self._dataflow.take_turn(plan.stem, steps):
+        joins = watch is not None and plan.settings.if_running == "join" and watch.join()
+        if not joins and self._dataflow and not self._dataflow.take_turn(plan.stem, steps):
             return "skipped"
-        with servers.serving([plan.server] if plan.server else [], steps) as wait_for_servers:
-            wait_for_servers()
-            if watch:
-                watch.begin()
-            try:
-                return self._run()
-            except (Stopped, LoadError):
-                if watch and steps.stopping.is_set():
-                    watch.stop()
-                raise
+        if watch and not joins:
+            watch.begin()
+        try:
+            if watch and joins:
+                self._say(f"A job named {self.name} exists, so nothing is launched.")
+                self.state = "running"
+                return "done" if watch.follow(steps) else "detached"
+            if self._cluster:
+                self._log = held.enter_context(closing(EngineLog(plan.runner)))
+            wanted = [plan.server] if plan.server else []
+            return self._run(held.enter_context(servers.serving(wanted, steps, self._read_engine)))
+        except (Stopped, LoadError) as error:
+            if watch and steps.stopping.is_set():
+                watch.stop()
+            elif self._log:
+                raise LoadError(f"{error}\n{self._log.keep()}") from None
+            raise
 
     def _prepare(self) -> None:
         plan, steps = self._plan, self._steps
@@ -211,19 +240,27 @@ class Job:
             access = DataflowAccess.like_pipeline(options, plan.access)
             self._dataflow = DataflowWatch(options, access, plan.settings, self._say)
             return self._dataflow
-        is_portable = plan.runner not in ("direct", "dataflow")
-        if is_portable and (options.get("job_endpoint") or flink_cluster(options)):
-            from beamload.launchers.runners.job_service import ClusterWatch
+        if plan.runner not in ("direct", "dataflow"):
+            from beamload.launchers.runners.cluster_watch import ClusterWatch
 
-            return ClusterWatch(plan.runner, options, self._say)
-        return None
+            self._cluster = ClusterWatch(plan.runner, options, self._say)
+        return self._cluster
 
-    def _run(self) -> State:
-        steps, dataflow = self._steps, self._dataflow
+    def _run(self, check_servers: Callable[[], None]) -> State:
+        steps, dataflow, cluster = self._steps, self._dataflow, self._cluster
         with steps.running(self._plan.command, self._read) as process:
             self._process, self.state = process, "running"
-            while process.status is None and not (dataflow and dataflow.may_leave()):
-                steps.pause()
+            try:
+                while process.status is None and not (dataflow and dataflow.may_leave()):
+                    steps.pause()
+                    check_servers()
+                    if cluster:
+                        cluster.poll()
+            except (Stopped, LoadError):
+                # While its workers still run, or the cluster would show the job as failed.
+                if cluster:
+                    cluster.stop()
+                raise
             self.exit_status = process.status
         self._process = None
         steps.pause(0)

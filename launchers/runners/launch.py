@@ -5,13 +5,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from beamload.launchers.programs.options import Layer, merge
 from beamload.launchers.programs.sdks import Program, program_at
 from beamload.launchers.programs.workspace import Workspace, temporary_workspace
-from beamload.launchers.runners.engines import runner_name
 from beamload.launchers.runners.job import Job
-from beamload.launchers.runners.plan import Plan
-from beamload.launchers.runners.profiles import read_config
+from beamload.launchers.runners.plan import CALL, Plan
+from beamload.launchers.runners.profiles import Merged, Section, read_config
 from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import UsageError
@@ -64,6 +62,11 @@ class Launch:
         with temporary_workspace() as workspace:
             return self._plan(workspace).describe()
 
+    def outline(self) -> dict[str, Any]:
+        """What `describe` says, as JSON's types."""
+        with temporary_workspace() as workspace:
+            return self._plan(workspace).outline()
+
     def command(self) -> list[str]:
         """The command's arguments, with nothing masked. Starts nothing."""
         with temporary_workspace() as workspace:
@@ -72,7 +75,8 @@ class Launch:
     def start(self, on_line: OnLine = None) -> Job:
         """Checks the launch, and returns at once.
 
-        `on_line` gets each line of output, in another thread. Default: logged at INFO.
+        `on_line` gets the program's output, in another thread. Default: logged at INFO.
+        An engine's own lines are logged at DEBUG.
         """
         with ExitStack() as stack:
             plan = self._plan(stack.enter_context(temporary_workspace()))
@@ -89,35 +93,10 @@ class Launch:
             return await job.wait_async(timeout)
 
     def _plan(self, workspace: Workspace) -> Plan:
-        base, profile = read_config(self._config, self._profile)
-        origin = DataflowSettings.ORIGIN
-        sources: list[tuple[str, Mapping[str, Any] | DataflowSettings]] = [
-            (base.origin, base.options),
-            (f"{origin}, {base.origin}", base.dataflow),
-            ("defaults", self._defaults),
-            (profile.origin, profile.options),
-            (f"{origin}, {profile.origin}", profile.dataflow),
-            (origin, self._dataflow),
-            ("this call", self._options),
-            ("this call", self._runner),
-        ]
-
-        def layers(on_dataflow: bool) -> list[Layer]:
-            return [
-                (name, s.pipeline_options(on_dataflow) if isinstance(s, DataflowSettings) else s)
-                for name, s in sources
-            ]
-
-        runner = merge(layers(on_dataflow=False)).get("runner")
-        on_dataflow = runner is not None and runner_name(str(runner.value)) == "dataflow"
-        if self._dataflow.detach and not on_dataflow:
+        base, profile = read_config(self._config, self._profile, self.program.sdk)
+        sections = [*base, Section("defaults", self._defaults), *profile]
+        sections += [Section("", {}, self._dataflow), Section(CALL, self._options)]
+        layers, settings, runner = Merged.of([*sections, Section(CALL, self._runner)])
+        if self._dataflow.detach and runner != "dataflow":
             raise UsageError("--detach works only on Dataflow. Add --runner dataflow, or drop it.")
-        settings = base.dataflow.given() | profile.dataflow.given() | self._dataflow.given()
-        return Plan(
-            self.program,
-            layers(on_dataflow),
-            self._arguments,
-            DataflowSettings.of(**settings),
-            self._access,
-            workspace,
-        )
+        return Plan(self.program, layers, self._arguments, settings, self._access, workspace)

@@ -1,20 +1,23 @@
 """Works out a launch's exact command, and refuses what cannot work. Starts nothing."""
 
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from beamload.launchers.programs.java import JVM_FLAGS
+from beamload.launchers.programs.known_options import is_beams, near_miss, options_of
 from beamload.launchers.programs.options import Layer, Option, merge
 from beamload.launchers.programs.processes import Command
 from beamload.launchers.programs.sdks import Program
+from beamload.launchers.programs.spelling import Spelling
 from beamload.launchers.programs.workspace import Workspace
 from beamload.launchers.runners import credentials, job_names, servers
 from beamload.launchers.runners.engines import (
     check_runner_options,
     default_environment,
     runner_name,
+    submits_jar,
 )
 from beamload.launchers.runners.masking import Mask
 from beamload.launchers.runners.settings import DataflowSettings
@@ -23,6 +26,7 @@ from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import UsageError
 
 SUPPLIED = "supplied by beamload"
+CALL = "this call"
 
 _ENGINES = ("prism", "flink", "spark")
 _IMPERSONATE = "impersonate_service_account"
@@ -60,7 +64,11 @@ class Plan:
         self._options["runner"] = replace(self._options["runner"], value=self.runner)
         if program.sdk == "go" and "endpoint" in self._options:
             self._options["job_endpoint"] = self._options.pop("endpoint")
-        check_runner_options(self.runner, self.values)
+        try:
+            check_runner_options(self.runner, self.values)
+        except UsageError as error:
+            slips = filter(None, map(near_miss, self._options))
+            raise UsageError(" ".join([str(error), *slips])) from None
         self.downloads = [name for name in program.addresses if not stores.is_local(name)]
         for address in program.addresses:
             workspace.path(address)
@@ -88,13 +96,22 @@ class Plan:
     def spell(self) -> None:
         """Sets the command. A downloaded program may declare flags that change it."""
         spelling = self.program.spelling(self.workspace)
+        passed = [name for name in self._options if name not in self._withheld]
+        self.left_out = [name for name in passed if not self._takes(name, spelling)]
         self._flags = {
-            name: spelling.flags(name, option)
-            for name, option in self._options.items()
-            if name not in self._withheld
+            name: spelling.flags(name, self._options[name])
+            for name in passed
+            if name not in self.left_out
         }
         self._flags["runner"] = [f"--runner={self._sdk_runner()}"]
-        self.notes = spelling.notes
+        slips = {name: warning for name in passed if (warning := near_miss(name))}
+        self.notes = [*spelling.notes, *(slips[n] for n in slips if not spelling.declares(n))]
+        if self.left_out:
+            self.notes.append(
+                f"Left out, since Beam's {self.program.sdk.capitalize()} SDK has no such option on "
+                f"{self.runner}: {', '.join(self.left_out)}. If one is the program's own, give it "
+                "as an argument."
+            )
         start = self.program.command(self.runner, self.workspace)
         flags = [flag for group in self._flags.values() for flag in group]
         self.command = Command(
@@ -104,23 +121,49 @@ class Plan:
         served = self.server.command.arguments if self.server else ()
         self.mask = Mask([*self.command.arguments, *served, *requirements])
 
-    def describe(self) -> str:
-        """The command, and the origin of each option, with secrets masked."""
-        lines = [self._shown(self.command), ""]
-        rows = []
-        for name, option in self._options.items():
-            absent = "not a flag of the program" if name in self._withheld else "no flag"
-            flags = self._flags.get(name) or [f"({name}: {absent})"]
-            rows += [(self.mask(flag).replace("\n", "\\n"), option.origin) for flag in flags]
-        width = min(60, max(len(flag) for flag, _ in rows))
-        lines += [f"  {flag:{width}}  {origin}" for flag, origin in rows]
-        remarks = [f"Downloads first: {address}" for address in self.downloads]
-        remarks += [f"Starts first: {self._shown(self.server.command)}"] if self.server else []
-        remarks += [f"Sets {name}={value}" for name, value in self.command.environment.items()]
-        return "\n".join([*lines, "", *remarks, *self.notes]).rstrip()
+    def _takes(self, name: str, spelling: Spelling) -> bool:
+        """What is no option of Beam's, in any SDK, is the program's own."""
+        sdk, origin = self.program.sdk, self._options[name].origin
+        if name in options_of(sdk, self.runner) or not is_beams(name) or origin == SUPPLIED:
+            return True
+        # Many of Java's, such as jobId, are common names, and only a jar shows all that it takes.
+        doubtful = sdk != "java" and name not in options_of("python") and origin == CALL
+        return doubtful or origin.endswith(f" for {sdk}") or spelling.declares(name)
 
-    def _shown(self, command: Command) -> str:
-        return shlex.join(map(self.mask, command.arguments))
+    def outline(self) -> dict[str, Any]:
+        """The command, and the origin of each option, with secrets masked."""
+        server = self.server.command.arguments if self.server else ()
+        options = {
+            name: {
+                "flags": list(map(self.mask, self._flags.get(name, []))),
+                "origin": option.origin,
+            }
+            for name, option in self._options.items()
+        }
+        return {
+            "command": list(map(self.mask, self.command.arguments)),
+            "options": options,
+            "left_out": self.left_out,
+            "downloads": self.downloads,
+            "job_server": list(map(self.mask, server)),
+            "environment": dict(self.command.environment),
+            "notes": self.notes,
+        }
+
+    def describe(self) -> str:
+        outline, rows = self.outline(), []
+        for name, option in outline["options"].items():
+            absent = "not a flag of the program" if name in self._withheld else "no flag"
+            absent = "left out" if name in self.left_out else absent
+            flags = option["flags"] or [f"({name}: {absent})"]
+            rows += [(flag.replace("\n", "\\n"), option["origin"]) for flag in flags]
+        width = min(60, max(len(flag) for flag, _ in rows))
+        lines = [shlex.join(outline["command"]), ""]
+        lines += [*(f"  {flag:{width}}  {origin}" for flag, origin in rows), ""]
+        lines += [f"Downloads first: {address}" for address in self.downloads]
+        lines += [f"Starts first: {shlex.join(outline['job_server'])}"] if self.server else []
+        lines += [f"Sets {name}={value}" for name, value in self.command.environment.items()]
+        return "\n".join([*lines, *self.notes]).rstrip()
 
     def _check_texts(self) -> None:
         for name in _TEXTS:
@@ -152,32 +195,26 @@ class Plan:
             if sdk == "go":
                 self._supply("staging_location", f"{values['temp_location'].rstrip('/')}/staging")
             return
+        # Beam leaves its temporary files behind, but for requirements they are a cache.
+        if runner != "direct" and "requirements_file" not in values:
+            self._variables["TMPDIR"] = str(self.workspace.folder)
         uses_job_server = sdk != "java" or runner == "prism" or "job_endpoint" in values
         if runner != "direct" and uses_job_server:
             self._supply("environment_type", default_environment(runner, values))
         if runner == "direct" or "job_endpoint" in values:
             return
-        if sdk == "go" and runner != "prism":
-            self.server = servers.job_server(runner, values, self.workspace.folder)
+        folder = self.workspace.folder
+        if sdk == "java":
+            self._variables |= servers.engine_environment(runner, values, folder)
+        elif sdk == "go" and runner == "prism":
+            return  # Prism is a part of every Go program.
+        elif sdk == "go" or not submits_jar(runner, values):
+            # A Python program needs the job server of its own version of Beam.
+            start = self.program.command(runner, self.workspace)
+            python = start.arguments[0] if sdk == "python" else sys.executable
+            self.server = servers.job_server(runner, values, folder, python)
             self._supply("job_endpoint", self.server.endpoint)
-            self._withheld |= {*servers.JOB_SERVER_OPTIONS}
-            return
-        self._variables |= servers.engine_environment(runner, values, self.workspace.folder)
-        if sdk == "go":
-            # Prism is a part of every Go program.
-            self._withheld.add("prism_location")
-        elif sdk == "python":
-            # The program starts the job server that matches its own version of Beam.
-            servers.check_job_server(runner, values)
-            if runner != "prism":
-                self._open_java_modules()
-
-    def _open_java_modules(self) -> None:
-        name = "job_server_jvm_properties"
-        self._supply(name, [])
-        option = self._options[name]
-        given = option.value if isinstance(option.value, list) else [option.value]
-        self._options[name] = replace(option, value=[*JVM_FLAGS, *given])
+            self._withheld |= {*servers.JOB_SERVER_OPTIONS} if sdk == "go" else set()
 
     def _sign_in(self) -> None:
         access = self.access
@@ -200,7 +237,7 @@ class Plan:
             return runner
         if self.program.sdk == "python" and runner == "direct":
             return _python_direct_runner(self._asked_runner, values)
-        if runner in _ENGINES and "job_endpoint" in values:
+        if runner in _ENGINES and "job_endpoint" in values and not self.server:
             return "PortableRunner"
         return f"{runner.capitalize()}Runner"
 

@@ -1,23 +1,48 @@
 """Defaults and named profiles, from a TOML file."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from beamload.launchers.programs.options import Layer, merge
+from beamload.launchers.runners.engines import runner_name
 from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.records.errors import UsageError, excerpt
 
 CONFIG_FILE = "beamload.toml"
+_KEYS = ("runner", "options", "dataflow")
+_SDKS = ("python", "java", "go")
 
 
 class Section(NamedTuple):
     origin: str
     options: dict[str, Any]
-    dataflow: DataflowSettings
+    dataflow: DataflowSettings = DataflowSettings()
 
 
-def read_config(config: str | Path | None, profile: str | None) -> tuple[Section, Section]:
-    """The file's defaults, and the profile. Either may be empty."""
+class Merged(NamedTuple):
+    layers: list[Layer]
+    settings: DataflowSettings
+    runner: str
+
+    @classmethod
+    def of(cls, sections: Sequence[Section]) -> "Merged":
+        """The later section wins. Dataflow's settings become options only on Dataflow."""
+        asked = merge((section.origin, section.options) for section in sections).get("runner")
+        runner = runner_name(str(asked.value)) if asked else "direct"
+        layers, settings = list[Layer](), dict[str, Any]()
+        for origin, options, dataflow in sections:
+            named = ", ".join(filter(None, [DataflowSettings.ORIGIN, origin]))
+            layers += [(origin, options), (named, dataflow.pipeline_options(runner == "dataflow"))]
+            settings |= dataflow.given()
+        return cls(layers, DataflowSettings.of(**settings), runner)
+
+
+def read_config(
+    config: str | Path | None, profile: str | None, sdk: str = "python"
+) -> tuple[list[Section], list[Section]]:
+    """The file's defaults, and the profile: each for every SDK, and then for this one."""
     path = Path(config or CONFIG_FILE)
     try:
         wanted = config or profile or path.exists()
@@ -31,18 +56,27 @@ def read_config(config: str | Path | None, profile: str | None) -> tuple[Section
     if profile and profile not in profiles:
         known = ", ".join(profiles) or "none"
         raise UsageError(f"{path} has no profile {excerpt(profile)}. It has: {known}.")
+    chosen = profiles[profile] if profile else {}
     return (
-        _section(tables.get("defaults", {}), f"defaults in {path}", f"{path}, [defaults]"),
-        _section(
-            profiles[profile] if profile else {},
-            f"profile {profile}",
-            f"{path}, [profiles.{profile}]",
-        ),
+        _sections(tables.get("defaults", {}), f"defaults in {path}", f"{path}, [defaults]", sdk),
+        _sections(chosen, f"profile {profile}", f"{path}, [profiles.{profile}]", sdk),
     )
 
 
+def _sections(table: Any, origin: str, place: str, sdk: str) -> list[Section]:
+    _check_table(table, place, (*_KEYS, *_SDKS))
+    own = {
+        name: _section(
+            _check_table(table.get(name, {}), f"{place}, {name}", _KEYS),
+            f"{origin} for {name}",
+            f"{place}, {name}",
+        )
+        for name in _SDKS
+    }
+    return [_section(table, origin, place), own[sdk]]
+
+
 def _section(table: Any, origin: str, place: str) -> Section:
-    _check_table(table, place, ("runner", "options", "dataflow"))
     options = _check_table(table.get("options", {}), f"{place}, options")
     settings = _check_table(table.get("dataflow", {}), f"{place}, dataflow")
     try:

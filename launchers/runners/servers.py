@@ -1,6 +1,5 @@
 """The servers that a launch starts on this machine: job servers, and a pool of Python workers."""
 
-import logging
 import os
 import socket
 import sys
@@ -11,12 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from beamload.launchers.programs.java import require_java
+from beamload.launchers.programs.java import engine_flags, require_java
 from beamload.launchers.programs.processes import LAST_LINES, Command, Steps
-from beamload.launchers.runners.engines import flink_cluster
+from beamload.launchers.runners.engines import engine_is_local, flink_cluster
+from beamload.launchers.runners.loopback import agent_flag
 from beamload.transforms.records.errors import LoadError, UsageError
-
-_log = logging.getLogger("beamload.launchers.runners.servers")
 
 _FLINK_ON_LOOPBACK = """\
 jobmanager.bind-host: localhost
@@ -28,7 +26,9 @@ rest.address: localhost
 """
 
 JOB_SERVER_OPTIONS = (
+    "artifact_port",
     "artifacts_dir",
+    "expansion_port",
     "flink_job_server_jar",
     "flink_master",
     "flink_version",
@@ -36,9 +36,13 @@ JOB_SERVER_OPTIONS = (
     "job_port",
     "job_server_java_launcher",
     "job_server_jvm_properties",
+    "prism_beam_version_override",
     "prism_location",
+    "prism_log_kind",
+    "prism_log_level",
     "spark_job_server_jar",
     "spark_master_url",
+    "spark_version",
 )
 
 
@@ -61,25 +65,31 @@ class Server:
 
 
 @contextmanager
-def serving(wanted: Sequence[Server], steps: Steps) -> Iterator[Callable[[], None]]:
-    """Starts servers for as long as the block runs. Yields a call that waits until they are up."""
+def serving(
+    wanted: Sequence[Server], steps: Steps, on_line: Callable[[str], object]
+) -> Iterator[Callable[[], None]]:
+    """Runs servers for as long as the block. Yields a call that raises if one has ended."""
     output: deque[str] = deque(maxlen=LAST_LINES)
 
     def keep(line: str) -> None:
         output.append(line)
-        _log.debug("%s", line)
+        on_line(line)
 
-    def wait() -> None:
+    def check(*, starting: bool = False) -> None:
         for server, process in zip(wanted, processes, strict=True):
-            while not server.is_up():
-                if process.status is not None:
-                    process.stop()
+            if (status := process.status) is not None:
+                process.stop()
+                if starting:
                     raise LoadError("\n".join([f"The {server.name} did not start:", *output]))
-                steps.pause()
+                hint = ", which often means that memory ran out" * (status == 137)
+                raise LoadError(f"The {server.name} ended with exit status {status}{hint}.")
 
     with ExitStack() as stack:
         processes = [stack.enter_context(steps.running(each.command, keep)) for each in wanted]
-        yield wait
+        while not all(server.is_up() for server in wanted):
+            check(starting=True)
+            steps.pause()
+        yield check
 
 
 def free_port() -> int:
@@ -87,7 +97,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def check_job_server(runner: str, options: Mapping[str, Any]) -> None:
+def _check_job_server(runner: str, options: Mapping[str, Any]) -> None:
     if runner != "prism":
         require_java(options.get("job_server_java_launcher") or "java")
     key = "prism_location" if runner == "prism" else f"{runner}_job_server_jar"
@@ -96,41 +106,46 @@ def check_job_server(runner: str, options: Mapping[str, Any]) -> None:
         raise UsageError(f"{key}: {location} does not exist. Check the name.")
 
 
-def job_server(runner: str, options: Mapping[str, Any], workspace: Path) -> Server:
-    check_job_server(runner, options)
+def job_server(
+    runner: str, options: Mapping[str, Any], workspace: Path, python: str = sys.executable
+) -> Server:
+    """It stays on loopback, since workers reach the engine and never the job server."""
+    _check_job_server(runner, options)
     port = int(options.get("job_port") or free_port())
     options = {**options, "job_port": port}
     options["artifacts_dir"] = options.get("artifacts_dir") or workspace / "artifacts"
-    flags = []
+    jvm = [*engine_flags(workspace), agent_flag(workspace)] if runner != "prism" else []
+    # It would listen on every address, and lets anyone kill the job.
+    jvm += ["-Dspark.ui.enabled=false"] if runner == "spark" else []
+    flags = [f"--job_server_jvm_properties={flag}" for flag in jvm]
     for key in JOB_SERVER_OPTIONS:
         values = options.get(key) or []
         flags += [f"--{key}={v}" for v in (values if isinstance(values, list) else [values])]
-    command = _serve(runner, flags, engine_environment(runner, options, workspace))
-    return Server(f"job server for {runner}", command, port)
+    environment = {"TMPDIR": str(workspace), **engine_environment(runner, options, workspace)}
+    return Server(f"job server for {runner}", _serve(python, [runner, *flags], environment), port)
 
 
 def worker_pool() -> Server:
     """Workers that import what this process can."""
     port = free_port()
     path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    return Server("worker pool", _serve("workers", [str(port)], {"PYTHONPATH": path}), port)
+    command = _serve(sys.executable, ["workers", str(port)], {"PYTHONPATH": path})
+    return Server("worker pool", command, port)
 
 
 def engine_environment(runner: str, options: Mapping[str, Any], workspace: Path) -> dict[str, str]:
-    """Keeps an embedded Flink or Spark on loopback; left alone, they listen on every address."""
+    """Keeps an engine that is all on this machine on loopback."""
     wanted = {}
     if runner == "flink" and not flink_cluster(options):
         # Flink 2 reads only the first, and Flink before 1.19 only the second.
         for name in ("config.yaml", "flink-conf.yaml"):
             (workspace / name).write_text(_FLINK_ON_LOOPBACK)
         wanted["FLINK_CONF_DIR"] = str(workspace)
-    if runner == "spark" and str(options.get("spark_master_url") or "local").startswith("local"):
+    if runner == "spark" and engine_is_local(runner, options):
         wanted["SPARK_LOCAL_IP"] = "127.0.0.1"
     return {name: value for name, value in wanted.items() if name not in os.environ}
 
 
-def _serve(kind: str, arguments: list[str], environment: Mapping[str, str]) -> Command:
-    return Command(
-        (sys.executable, "-P", "-m", "beamload.launchers.runners.serve", kind, *arguments),
-        environment,
-    )
+def _serve(python: str, arguments: list[str], environment: Mapping[str, str]) -> Command:
+    program = str(Path(__file__).with_name("serve.py"))
+    return Command((python, program, *arguments), {"PYTHONSAFEPATH": "1", **environment})

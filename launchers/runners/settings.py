@@ -64,8 +64,10 @@ class DataflowSettings(Following):
     )
     service_account: str | None = Field(default=None, description="The workers' service account.")
     max_num_workers: int | None = Field(default=None, gt=0, description="The most workers to use.")
-    if_running: Literal["wait", "skip", "ignore"] = Field(
-        default="wait", description="What to do if a job of this name is active."
+    if_running: Literal["wait", "skip", "ignore", "join"] = Field(
+        default="wait",
+        description="What to do if a job of this name is active. With --exact-name, join takes "
+        "that job, or one that has succeeded, for its own.",
     )
     multiple_jobs: bool = Field(
         default=False,

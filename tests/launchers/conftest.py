@@ -1,4 +1,5 @@
 import json
+import tempfile
 import textwrap
 from contextlib import closing
 
@@ -12,6 +13,18 @@ def dataflow():
 
     with closing(DataflowServer()) as server:
         yield server
+
+
+@pytest.fixture
+def temporary(tmp_path_factory, monkeypatch):
+    """An empty temporary folder for engines, whose JVMs are also made to start quickly."""
+    from tests.launchers.engines import QUICK_JVM
+
+    folder = tmp_path_factory.mktemp("tmp")
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", f"{QUICK_JVM} -Djava.io.tmpdir={folder}")
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
 
 
 @pytest.fixture

@@ -5,20 +5,26 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+import psutil
 import requests
 
-from beamload.launchers.programs.java import JVM_FLAGS
+from beamload.launchers.programs.java import engine_flags
+from beamload.launchers.runners.loopback import agent_flag
 from beamload.launchers.runners.servers import free_port
 from tests.launchers.waiting import until
 from tests.servers.tools import installed, need, run
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "launch"
 BEAM = metadata.version("apache-beam")
+# Runs this short spend most of their time in the optimizing compiler.
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 _DRIVERS = {
     "flink": "org.apache.beam.runners.flink.FlinkJobServerDriver",
@@ -101,9 +107,49 @@ def engine_options(runner):
     return {f"{runner}_job_server_jar": str(job_server_jar(runner))} if runner in _DRIVERS else {}
 
 
+@dataclass
+class Cluster:
+    address: str
+    workers: list
+    """The processes that were started for it, in the order of the folders worker-0, worker-1."""
+
+
+def _daemon(stack, folder, runner, main, *arguments, **variables):
+    """A JVM that listens on loopback alone, until the stack is closed."""
+    folder.mkdir(exist_ok=True)
+    flags = [*engine_flags(folder), agent_flag(folder), *QUICK_JVM.split()]
+    # As a variable, so that Spark's executors get them too.
+    variables["JAVA_TOOL_OPTIONS"] = " ".join(flags)
+    command = ("java", "-cp", str(java_example(runner)), main, *map(str, arguments))
+    log = stack.enter_context((folder / "log").open("w"))
+    process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | variables)
+    stack.enter_context(process)
+    stack.callback(kill, process)
+    return process
+
+
+def kill(process):
+    """With its children, as when a machine is lost."""
+    if process.poll() is None:
+        family = psutil.Process(process.pid).children(recursive=True)
+        for member in (process, *family):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def ask(url):
+    """Until it answers, which a busy cluster does not always do in time."""
+
+    def answer():
+        with suppress(requests.RequestException):
+            return requests.get(url, timeout=10).json()
+
+    return until(answer, 300)
+
+
 @contextmanager
-def flink_cluster(folder, slots=2, network="64m"):
-    """A session cluster of one job manager and one task manager. Yields its REST address."""
+def flink_cluster(folder, managers=1, slots=4):
+    """A session cluster, with the network memory that Flink 1.20 gives by default."""
     rest = free_port()
     settings = {
         **dict.fromkeys(("jobmanager.bind-host", "jobmanager.rpc.address"), "localhost"),
@@ -111,36 +157,55 @@ def flink_cluster(folder, slots=2, network="64m"):
         **dict.fromkeys(("rest.bind-address", "rest.address"), "localhost"),
         "jobmanager.rpc.port": free_port(),
         "rest.port": rest,
+        "heartbeat.interval": 2000,
+        "taskmanager.load-balance.mode": "SLOTS",
         "taskmanager.numberOfTaskSlots": slots,
         "taskmanager.cpu.cores": 2,
         "taskmanager.memory.task.heap.size": "512m",
         "taskmanager.memory.task.off-heap.size": "128m",
         "taskmanager.memory.managed.size": "256m",
-        "taskmanager.memory.network.min": network,
-        "taskmanager.memory.network.max": network,
+        "taskmanager.memory.network.min": "128m",
+        "taskmanager.memory.network.max": "128m",
         "taskmanager.memory.framework.heap.size": "128m",
         "taskmanager.memory.framework.off-heap.size": "128m",
         "taskmanager.memory.jvm-metaspace.size": "256m",
         "taskmanager.memory.jvm-overhead.min": "192m",
         "taskmanager.memory.jvm-overhead.max": "192m",
-        "io.tmp.dirs": folder,
     }
     (folder / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in settings.items()))
-    java = ("java", *JVM_FLAGS, "-cp", str(java_example("flink")))
+    url = f"http://localhost:{rest}"
     with ExitStack() as stack:
-        log = stack.enter_context((folder / "flink.log").open("w"))
-        for main in (
-            "entrypoint.StandaloneSessionClusterEntrypoint",
-            "taskexecutor.TaskManagerRunner",
-        ):
-            command = (*java, f"org.apache.flink.runtime.{main}", "--configDir", str(folder))
-            process = stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
-            stack.callback(process.kill)
-        url = f"http://localhost:{rest}"
 
-        def has_slots():
-            with suppress(requests.RequestException):
-                return requests.get(f"{url}/overview", timeout=5).json().get("slots-total")
+        def start(name, main):
+            main = f"org.apache.flink.runtime.{main}"
+            return _daemon(stack, folder / name, "flink", main, "--configDir", folder)
 
-        until(has_slots, seconds=300)
-        yield url
+        start("master", "entrypoint.StandaloneSessionClusterEntrypoint")
+        workers = [start(f"worker-{n}", "taskexecutor.TaskManagerRunner") for n in range(managers)]
+        until(lambda: ask(f"{url}/overview").get("taskmanagers") == managers or time.sleep(1), 300)
+        yield Cluster(url, workers)
+
+
+@contextmanager
+def spark_cluster(folder):
+    """A standalone master with a worker. Yields it, and a call that adds another."""
+    (folder / "jars").symlink_to(java_example("spark").with_name("lib"))
+    home = {"SPARK_HOME": str(folder), "SPARK_SCALA_VERSION": "2.12", "SPARK_LOCAL_IP": "127.0.0.1"}
+    port = free_port()
+    cluster = Cluster(f"spark://127.0.0.1:{port}", [])
+    with ExitStack() as stack:
+
+        def start(name, main, *arguments):
+            main = f"org.apache.spark.deploy.{main}"
+            own = ("--host", "127.0.0.1", "--webui-port", 0)
+            return _daemon(stack, folder / name, "spark", main, *own, *arguments, **home)
+
+        def add_worker():
+            name = f"worker-{len(cluster.workers)}"
+            sizes = ("--cores", 2, "--memory", "1g", "--work-dir", folder / name / "work")
+            cluster.workers.append(start(name, "worker.Worker", *sizes, cluster.address))
+
+        start("master", "master.Master", "--port", port)
+        until(lambda: "ALIVE" in (folder / "master/log").read_text(), 300)
+        add_worker()
+        yield cluster, add_worker

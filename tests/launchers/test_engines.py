@@ -4,11 +4,11 @@ import json
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from pathlib import Path
 
 import grpc
 import pytest
-import requests
 from apache_beam.portability.api import beam_job_api_pb2 as api
 from apache_beam.portability.api import beam_job_api_pb2_grpc as stubs
 from google.cloud.dataflow_v1beta3 import Job
@@ -17,9 +17,9 @@ from beamload.launchers import DataflowSettings, JavaProgram, JobFailed, Launch
 from beamload.launchers.programs.processes import Steps
 from beamload.launchers.runners import servers
 from tests.launchers import engines
-from tests.launchers.waiting import descendants, is_alive, until
+from tests.launchers.waiting import LOOPBACK, descendants, is_alive, listening_addresses, until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("temporary")]
 
 PYTHON = engines.EXAMPLES / "python/squares.py"
 SLEEPS = """\
@@ -43,11 +43,11 @@ def example(sdk, runner):
     return PYTHON if sdk == "python" else engines.go_example(), engines.engine_options(runner)
 
 
-def squares(program, folder, options=None, **settings):
+def squares(program, folder, options=None, on_line=None, **settings):
     """One set of options for every SDK. The label is on by default, so False must arrive."""
     options = {"output": folder / "sum", "upTo": 4, "with-label": False, **(options or {})}
     before = descendants()
-    job = Launch(program, options=options, **settings).run(timeout=600)
+    job = Launch(program, options=options, **settings).run(on_line, timeout=600)
     assert (job.state, job.exit_status) == ("done", 0)
     assert descendants() <= before
     return (folder / "sum").read_text()
@@ -61,9 +61,22 @@ def squares(program, folder, options=None, **settings):
         ("go", "prism"),
     ],
 )
-def test_example(sdk, runner, tmp_path):
-    program, options = example(sdk, runner)
-    assert squares(program, tmp_path, options, runner=runner) == "30\n"
+def test_example(sdk, runner, tmp_path, temporary):
+    (program, options), lines = example(sdk, runner), []
+    with listening_addresses() as addresses:
+        assert squares(program, tmp_path, options, lines.append, runner=runner) == "30\n"
+    assert addresses <= LOOPBACK and (addresses or runner not in ("flink", "spark"))
+    assert list(temporary.iterdir()) == []
+    assert len(lines) < 40, "\n".join(lines)
+
+
+def test_a_failure_on_flink_shows_its_cause_and_names_the_log(write):
+    source = SLEEPS.replace("time.sleep(600)", "raise KeyError('the cause')")
+    program = write("p.py", f"    import logging; logging.basicConfig(level='INFO')\n{source}")
+    with pytest.raises(JobFailed, match=r"KeyError.*the cause") as failure:
+        Launch(program, runner="flink", options=engines.engine_options("flink")).run(timeout=600)
+    message, _, log = str(failure.value).partition("\nThe engine's log is in ")
+    assert "org.apache.flink" not in message and "org.apache.flink" in Path(log).read_text()
 
 
 def test_java_job_class(tmp_path):
@@ -106,8 +119,7 @@ def test_go_source_that_does_not_compile(write):
 @contextmanager
 def job_server(runner, folder, **options):
     server = servers.job_server(runner, engines.engine_options(runner) | options, folder)
-    with servers.serving([server], Steps(print)) as wait:
-        wait()
+    with servers.serving([server], Steps(print), print):
         yield server.endpoint
 
 
@@ -121,8 +133,7 @@ def test_portable(sdk, tmp_path):
 def test_cancel_reaches_a_job_server(write, tmp_path):
     """The workers are apart from the program, so the job would outlive it."""
     lines, pool = [], servers.worker_pool()
-    with job_server("prism", tmp_path) as endpoint, servers.serving([pool], Steps(print)) as wait:
-        wait()
+    with job_server("prism", tmp_path) as endpoint, servers.serving([pool], Steps(print), print):
         options = {"environment_type": "EXTERNAL", "environment_config": pool.endpoint}
         options["job_endpoint"] = endpoint
         launch = Launch(write("p.py", SLEEPS), runner="portable", options=options)
@@ -137,18 +148,12 @@ def test_cancel_reaches_a_job_server(write, tmp_path):
 
 @pytest.fixture(scope="module")
 def flink(tmp_path_factory):
-    with engines.flink_cluster(tmp_path_factory.mktemp("flink")) as url:
-        yield url
+    with engines.flink_cluster(tmp_path_factory.mktemp("flink")) as cluster:
+        yield cluster.address
 
 
 def states_on(flink):
-    """Asks until it answers, which a busy cluster does not always do in time."""
-
-    def answer():
-        with suppress(requests.Timeout):
-            return requests.get(f"{flink}/jobs/overview", timeout=10).json()
-
-    return {job["jid"]: job["state"] for job in until(answer, 180)["jobs"]}
+    return {job["jid"]: job["state"] for job in engines.ask(f"{flink}/jobs/overview")["jobs"]}
 
 
 @pytest.mark.parametrize("sdk", ["python", "java", "go"])
@@ -165,12 +170,14 @@ def test_sigterm_cancels_the_job_on_a_flink_cluster(sdk, flink, write, tmp_path)
     with subprocess.Popen([*command, *flags]) as launcher:
         try:
             (job,) = until(lambda: states_on(flink).keys() - earlier or launcher.poll(), 300)
+            until(lambda: sdk != "python" or (tmp_path / "started").exists())
             family = descendants(launcher.pid)
         finally:
             launcher.terminate()
     assert launcher.returncode == 128 + signal.SIGTERM
     assert family and not any(map(is_alive, family))
-    assert states_on(flink)[job] in ("CANCELLING", "CANCELED")
+    until(lambda: states_on(flink)[job] != "CANCELLING")
+    assert states_on(flink)[job] == "CANCELED"
 
 
 @pytest.mark.parametrize("sdk", ["python", "go"])

@@ -11,6 +11,7 @@ from google.cloud import dataflow_v1beta3 as api
 
 from beamload.launchers.cli.template import run_arguments
 from beamload.launchers.loads import flex
+from beamload.launchers.programs.known_options import flags_of
 from beamload.pipelines.templates import TEMPLATES
 from tests.launchers.dataflow_server import Refusal
 from tests.samples import ROWS, sample
@@ -132,6 +133,24 @@ def test_parameters_are_checked_first(launch, dataflow, parameter, message):
     assert message in outcome.err and "hunter2" not in outcome.err
 
 
+def test_a_dry_run_prints_the_request(launch, dataflow):
+    outcome = launch(*LOAD, "--dry-run", "--json")
+    assert (outcome.json["parameters"]["to"], dataflow.requests) == ("bigquery://shop/sales", [])
+    assert launch(*LOAD, "-pif_exists=merge", "--dry-run").status == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter"), [("bigquery", "partition_by=id"), ("teradata", "password=env:NONE")]
+)
+def test_a_rehearsal_with_no_account(write, name, parameter):
+    source = write("t.csv", "id\n1\n")
+    words = ["template", "run", f"files-to-{name}", "--local", "-psource=t.csv", "-pto=w.duckdb"]
+    assert "Would load" in beamload(*words, "--dry-run").out
+    assert not source.with_name("w.duckdb").exists()
+    outcome = beamload(*words, "-p", parameter, "--json")
+    assert outcome.json["rows_loaded"] == 1 and parameter.partition("=")[0] in outcome.err
+
+
 def test_a_local_rehearsal(gcs, bigquery):
     gcs.put("in/t.csv", sample("csv"))
     code = gcs.put("code.py", "def fix(row):\n    return row if row['name'] else None")
@@ -198,3 +217,8 @@ def test_the_dockerfiles_steps_in_a_fresh_environment(gcs, dataflow, tmp_path, r
     command = [python, "main.py", *launcher_flags(gcs, dataflow), *parameters, "--schema="]
     subprocess.run(command, check=True, cwd=tmp_path)
     check_written_job(gcs, dataflow, ["Load t"])
+
+
+def test_no_parameter_is_a_flag_of_beams():
+    names = {name for template in TEMPLATES.values() for name in template.fields}
+    assert not names & {*flags_of("python")}

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from click.testing import CliRunner
@@ -25,6 +26,34 @@ def test_a_dry_run_starts_and_downloads_nothing(write):
     write("p.py", "open('ran', 'w')")
     assert "'--token=***'" in launch("p.py", "-o", "token=hunter2", "--dry-run").stdout
     assert [path.name for path in write("p.py").parent.iterdir()] == ["p.py"]
+
+
+def test_a_dry_run_as_json(write):
+    write("p.py")
+    found = json.loads(launch("p.py", "-otoken=hunter2", "--dry-run", "--json").stdout)
+    assert found["command"][2:] == ["--runner=FnApiRunner", "--token=***"]
+
+
+def test_an_engines_lines_go_to_a_file_that_a_failure_names(programs, write, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    engines = [
+        "[Map [1] (1/2)#0] WARN org.apache.flink.runtime.Task - Failed",
+        "java.io.IOException: closed",
+        "\tat x.Y.z(Y.java:1)",
+        "27/01/01 10:00:00 INFO SparkContext: Stopping",
+    ]
+    own = ["[main] INFO my.Job - Hello", 'Exception in thread "main" my.Fault', "\tat my.Job.f()"]
+    write("lines", "\n".join([*engines, *own, "\tat org.apache.flink.A.b()", *engines, ""]))
+    write("bin/java", '#!/bin/sh\ncat lines; test "$FAILS" = no', executable=True)
+    failed = launch("p.jar", "--runner=flink")
+    (log,) = tmp_path.glob("beamload-*")
+    assert failed.stdout.splitlines() == [line.expandtabs(4) for line in own]
+    assert failed.stderr.endswith(f"    at my.Job.f()\nThe engine's log is in {log}\n")
+    assert log.read_text() == (tmp_path / "lines").read_text()
+    monkeypatch.setenv("FAILS", "no")
+    assert engines[0] in launch("p.jar", "--runner=flink", "--verbose").stderr
+    assert launch("p.jar", "--runner=flink", "--quiet").output == ""
+    assert list(tmp_path.glob("beamload-*")) == [log]
 
 
 def test_a_dry_run_of_a_remote_program(write, dead_url, monkeypatch):

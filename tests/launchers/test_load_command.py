@@ -3,13 +3,17 @@
 import json
 import os
 import pty
+import re
+import signal
 import subprocess
 import sys
 from contextlib import suppress
 
 import pytest
+from click.shell_completion import BashComplete
 
-from tests.support import beamload, read
+from beamload.launchers.cli import main
+from tests.support import Outcome, beamload, read
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
 ORDERS = "Orders, March\n\nid;Post Code;price\n1;01234;1,50\n2;;2,25\n"
@@ -27,6 +31,61 @@ def test_help_imports_neither_beam_nor_arrow():
         command = [sys.executable, "-X", "importtime", *COMMAND[1:], *words, "--help"]
         imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert "click" in imports and "apache_beam" not in imports and "pyarrow" not in imports
+
+
+def test_help_has_examples_and_then_sections():
+    headings = re.findall(r"(?m)^ {0,2}(\w+):$", beamload("load", "--help").out)
+    sections = "Options Reading Shaping Writing BigQuery Teradata Credentials Running"
+    assert headings == ["Examples", *sections.split()]
+
+
+def test_completion(monkeypatch):
+    assert "_BEAMLOAD_COMPLETE=zsh_complete" in beamload("completion", "zsh").out
+    shell = BashComplete(main, {}, "beamload", "_BEAMLOAD_COMPLETE")
+    for words, start, offered in [
+        (["load", "a.csv"], "--if-ex", ["--if-exists"]),
+        (["load", "a.csv", "--if-exists"], "m", ["merge"]),
+        (["check", "--runner"], "f", ["flink"]),
+    ]:
+        assert [item.value for item in shell.get_completions(words, start)] == offered
+
+
+def test_quiet_and_verbose(database):
+    assert beamload("load", "orders.csv", "--to", database.to, "-q") == Outcome(0, "", "")
+    assert " into orders." in beamload("load", "orders.csv", "--to", database.to, "-v").err
+
+
+# Sends itself the signal from inside DuckDB's query, which goes on for a good while.
+SIGNALLED = """\
+import os, sys
+import duckdb, pyarrow as pa
+from beamload.launchers.cli import main
+from beamload.transforms.warehouses import duckdb as ours
+
+def publish(*arguments):
+    def batches():
+        for n in range(500):
+            if n == 20:
+                os.kill(os.getpid(), int(sys.argv[1]))
+            yield pa.record_batch({"n": range(5000)})
+
+    rows = pa.RecordBatchReader.from_batches(pa.schema({"n": pa.int64()}), batches())
+    duckdb.connect().execute("CREATE TABLE t AS FROM rows ORDER BY random()")
+
+ours.DuckDB.publish = publish
+main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_while_duckdb_publishes(database, write, tmp_path, number):
+    command = [sys.executable, write("main.py", SIGNALLED), str(number.value), "load", "orders.csv"]
+    command += ["--to", database.to, "--json", "--report=report.json", "--staging=staging"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr[:25]) == (128 + number, "The load was interrupted.")
+    assert json.loads(done.stdout)["status"] == "failed"
+    assert (tmp_path / "report.json").read_text() == done.stdout
+    assert list(tmp_path.glob("staging/*")) == []
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_summary(database):
@@ -53,6 +112,9 @@ def test_a_terminal_gets_a_progress_bar_and_a_summary(database):
         (["orders.csv", "--schema", "id:WHOLE"], 2, "unknown type 'WHOLE'"),
         (["orders.csv", "--partition-by", "id"], 2, "--partition-by is not an option here"),
         (["orders.csv", "--transform", "orders.py:f"], 1, "orders.py"),
+        (["orders.csv", "--dry-run"], 2, "`beamload check` rehearses a load"),
+        (["orders.csv", "--profile=prod"], 2, "Cannot read beamload.toml"),
+        (["orders.csv", "--timeout=1e-9"], 1, "took more than 1e-09 s, and was cancelled"),
         (["orders.csv", "--runner", "dataflow"], 2, "cannot write to"),
     ],
 )

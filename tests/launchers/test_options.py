@@ -1,5 +1,8 @@
 """Merging and spelling, seen in the command that a launch would run."""
 
+import re
+import zipfile
+
 import pytest
 
 from beamload.launchers import DataflowSettings, GoProgram, JavaProgram, Launch, PythonProgram
@@ -30,7 +33,11 @@ def flags(program, options=None, **settings):
 
 
 def only(program, options):
-    return flags(program, options)[1:]
+    """On Dataflow, which has the most options, and without those that every launch there has."""
+    usual = flags(program, PLACE, runner="dataflow")
+    given = flags(program, PLACE | options, runner="dataflow")
+    supplied = r"--(runner|worker_binary|job_?[nN]ame=\w+-[0-9a-f]{8}$)"
+    return [flag for flag in given if flag not in usual and not re.match(supplied, flag)]
 
 
 def test_layers_merge_in_order(programs, write):
@@ -134,6 +141,14 @@ def test_a_profile_needs_its_file(programs):
             "--experiments=a --experiments=b",
             "--experiments=a,b",
         ),
+        (
+            {"sdk_harness_container_image_overrides": {"a": "b"}},
+            "--sdk_harness_container_image_overrides=a,b",
+            '--sdkHarnessContainerImageOverrides={"a":"b"}',
+            "--sdk_harness_container_image_override=a,b",
+        ),
+        ({"streaming": True}, "--streaming", "--streaming", ""),
+        ({"flink_job_server_jar": "j"}, "", "", ""),
         ({"update": False}, "", "--update=false", "--update=false"),
         (
             {"usePublicIps": False},
@@ -268,9 +283,12 @@ def test_job_names(programs):
 
 def test_what_each_pair_needs_is_supplied(programs):
     opened = "--add-opens=java.base/java.nio=ALL-UNNAMED"
-    python = flags("p.py", {"job_server_jvm_properties": "-Xmx1g"}, runner="flink")
-    assert {f"--job_server_jvm_properties={flag}" for flag in (opened, "-Xmx1g")} < {*python}
-    assert "--environment_type=LOOPBACK" in python
+    python = Launch("p.py", runner="flink", options={"job_server_jvm_properties": "-Xmx1g"})
+    outline = python.outline()
+    assert {f"--job_server_jvm_properties={f}" for f in (opened, "-Xmx1g")} < {
+        *outline["job_server"]
+    }
+    assert "--environment_type=LOOPBACK" in outline["command"]
     assert "--environment_type=DOCKER" in flags(
         "p.py", {"flink_master": "f.test:1"}, runner="flink"
     )
@@ -286,6 +304,55 @@ def test_go_gets_a_job_server_unless_it_has_one(programs):
     assert "--endpoint=localhost:" in first and "local[3]" not in first
     assert any(line.startswith("Starts first") and "local[3]" in line for line in rest)
     assert "Starts first" not in Launch("p", runner="spark", options={"endpoint": "h:1"}).describe()
+
+
+SHARED = """\
+    [profiles.all]
+    runner = "flink"
+    options = { flink_job_server_jar = "p.jar", checkpointingInterval = 5, region = "r", mine = 1 }
+    java.options = { mine = 2, zone = "z", num_workers = 3 }
+"""
+
+
+def test_one_profile_serves_every_sdk(programs, write):
+    write("beamload.toml", SHARED)
+
+    def left_out(program, **settings):
+        return Launch(program, profile="all", **settings).outline()["left_out"]
+
+    jar, interval = "flink_job_server_jar", "checkpointing_interval"
+    assert [left_out(program) for program in programs] == [[], [jar, "region"], [interval]]
+    assert [left_out(program, runner="direct") for program in programs] == [
+        [jar, interval],
+        [jar, interval, "region"],
+        [jar, interval],
+    ]
+    assert {"--mine=2", "--numWorkers=3"} < {*flags("p.jar", profile="all")}
+    assert "--mine=1" in flags("p", profile="all")
+    assert f"({jar}: left out)" in Launch("p.jar", profile="all").describe()
+
+
+def test_a_programs_own_option_is_passed_though_beam_has_its_name(programs, write, tmp_path):
+    write("p.py", "p.add_argument('--flink_master')")
+    write("p.go", 'var master = flag.String("flink_master", "", "")')
+    write("bin/go", executable=True)
+    with zipfile.ZipFile(tmp_path / "p.jar", "w") as jar:
+        jar.writestr("META-INF/MANIFEST.MF", "Class-Path: my\r\n .jar\r\n")
+    with zipfile.ZipFile(tmp_path / "my.jar", "w") as jar:
+        constants = b"org/apache/beam/sdk/options/PipelineOptions\x01\x00\x0esetFlinkMaster\x01"
+        jar.writestr("my/Job$Options.class", constants)
+    for program in ("p.py", "p.jar", "p.go"):
+        launch = Launch(program, options={"flink_master": "m", "spark_master": "s"})
+        assert launch.outline()["left_out"] == ["spark_master_url"]
+    assert "--job_id=7" in flags("p", {"job_id": 7})
+
+
+def test_a_near_miss_is_warned_of(programs):
+    slip, warning = {"temp_locaton": "gs://b/t"}, "Did you mean temp_location?"
+    assert all(warning in Launch(program, options=slip).describe() for program in programs)
+    with pytest.raises(UsageError, match=f"Dataflow needs.*{warning}"):
+        flags("p.py", slip, runner="dataflow")
+    assert "Did you mean" not in Launch("p.py", options={"output": "o", "input": "i"}).describe()
 
 
 def test_commands(programs, write, tmp_path):
@@ -361,7 +428,7 @@ def test_what_is_missing_is_reported_first(
         {"options": {"api-key": ["a", "hunter2"]}},
         {"options": {"config": {"user": "u", "auth": {"token": 'x"hunter2'}}}},
         {"options": {"credentials": {"d": "hunter2"}}},
-        {"options": {"labels": {"secret": "hunter2"}}},
+        {"options": {"tags": {"secret": "hunter2"}}},
         {"options": {"url": "jdbc:postgresql://u:hunter2@h/db"}},
         {"options": {"url": "jdbc:sqlserver://h;user=u;password=hunter2;x=1"}},
         {"options": {"input": "https://a.blob.core.windows.net/c?sv=1&sig=hunter2"}},

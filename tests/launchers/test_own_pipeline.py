@@ -9,9 +9,13 @@ import zipfile
 
 import pytest
 
+from beamload.launchers.loads import own_pipeline
 from beamload.launchers.loads.failures import own_error
-from beamload.launchers.loads.own_pipeline import Needs, Place, run_pipeline
+from beamload.launchers.loads.own_pipeline import run_pipeline
+from beamload.launchers.loads.place import Place
+from beamload.launchers.loads.placement import Needs, check_place
 from beamload.launchers.loads.worker_package import build_wheel
+from beamload.launchers.programs.processes import Steps
 from beamload.transforms.records.errors import LoadError, UsageError
 from tests.launchers.waiting import until
 
@@ -43,19 +47,27 @@ Fix it. [while running 'Load/Report']
         ("prism", "--prism_location=gone", IN_THE_CLOUD, "gone does not exist"),
         ("direct", "--tabel=t", IN_THE_CLOUD, "Did you mean --table"),
         ("flink", "--paralelism=2", IN_THE_CLOUD, "Did you mean --parallelism"),
+        ("spark", "--checkpointing_interval=2", IN_THE_CLOUD, "nor Beam on spark has"),
+        ("flink", "--nothing_like_it=2", IN_THE_CLOUD, "--nothing-like-it. See --help"),
+        ("flink", "--parallelism=two", IN_THE_CLOUD, "invalid int value"),
+        ("direct", "--dry-run", IN_THE_CLOUD, "`beamload check` rehearses"),
         ("direct", "--template_location=t", IN_THE_CLOUD, "Add --runner dataflow"),
     ],
 )
 def test_what_cannot_work_is_refused_first(runner, flags, needs, complaint):
     with pytest.raises(UsageError, match=complaint):
-        run_pipeline(pytest.fail, needs, Place(runner, flags.split(), ["--table"]))
+        check_place(place := Place(runner, flags.split(), ["--table"]), needs)
+        run_pipeline(pytest.fail, needs, place, Steps(print))
 
 
-@pytest.mark.parametrize("flag", ["job_endpoint", "flink_master"])
+@pytest.mark.parametrize("flag", ["job_endpoint", "flink_master", "spark_master_url"])
 def test_a_cluster_that_does_not_answer(flag, dead_url):
-    from beamload.launchers.runners.job_service import ClusterWatch
+    from beamload.launchers.runners.cluster_watch import ClusterWatch
 
-    watch = ClusterWatch("flink", {"job_name": "j", flag: dead_url.removeprefix("http://")}, print)
+    runner, scheme = ("spark", "spark://") if "spark" in flag else ("flink", "")
+    watch = ClusterWatch(
+        runner, {"job_name": "j", flag: dead_url.replace("http://", scheme)}, print
+    )
     with pytest.raises(LoadError, match=f"did not answer.*Check {flag}"):
         watch.begin()
 
@@ -63,7 +75,7 @@ def test_a_cluster_that_does_not_answer(flag, dead_url):
 def test_an_engine_that_does_not_start(write):
     prism = write("prism", "#!/bin/sh\necho no memory; exit 1", executable=True)
     with pytest.raises(LoadError, match=r"(?s)job server for prism did not start.*no memory"):
-        run_pipeline(id, IN_THE_CLOUD, Place("prism", [f"--prism_location={prism}"]))
+        run_pipeline(id, IN_THE_CLOUD, Place("prism", [f"--prism_location={prism}"]), Steps(print))
 
 
 def test_our_errors_come_back_as_they_were_raised():
@@ -76,7 +88,7 @@ def test_our_errors_come_back_as_they_were_raised():
         pipeline | beam.Create([1]) | beam.Map(refuse)
 
     with pytest.raises(UsageError, match=r"^Not so\.$"):
-        run_pipeline(build, IN_THE_CLOUD, Place())
+        run_pipeline(build, IN_THE_CLOUD, Place(), Steps(print))
     assert repr(own_error(REPORTED)) == repr(LoadError("a.csv, line 3: too many fields.\nFix it."))
     assert own_error(REPORTED.replace("beamload.transforms", "other")) is None
 
@@ -138,11 +150,47 @@ def test_a_load_that_fails_on_dataflow(load, dataflow):
 
 
 @pytest.mark.slow
-def test_sigterm_cancels_a_load_on_dataflow(load, dataflow):
+def test_sigterm_cancels_a_load_on_dataflow(load, dataflow, gcs):
     dataflow.states = ["RUNNING"]
-    with load() as process:
+    with load(f"--report={gcs.uri('report.json')}") as process:
         until(lambda: dataflow.jobs or process.poll() is not None)
         process.terminate()
         process.communicate()
     assert process.returncode == 128 + signal.SIGTERM
     assert dataflow.jobs[0].requested == ["CANCELLED"]
+    assert json.loads(gcs.bucket.blob("report.json").download_as_text())["status"] == "failed"
+
+
+def test_a_graph_that_is_too_large_and_a_job_that_exists(monkeypatch, caplog):
+    import apache_beam as beam
+    from apache_beam.runners.dataflow.internal.apiclient import DataflowJobAlreadyExistsError
+
+    def run(**_):
+        raise DataflowJobAlreadyExistsError("There is already an active job named j")
+
+    pipeline = beam.Pipeline("FnApiRunner")
+    monkeypatch.setattr(pipeline, "run", run)
+    monkeypatch.setattr(own_pipeline, "_LARGEST_GRAPH", 1)
+    with pytest.raises(LoadError, match="Cannot start the Dataflow job: There is already"):
+        own_pipeline._submit(pipeline)
+    assert "split the job file" in caplog.text
+
+
+def test_a_profile_gives_a_load_only_what_beam_has(write, caplog):
+    write(
+        "beamload.toml",
+        """\
+        [profiles.prod]
+        runner = "dataflow"
+        options = { usePublicIps = false, mine = 3, flink_master = "f", num_workers = 1, regin = 1 }
+        dataflow = { project = "shop", region = "r" }
+        python.options = { disk_size_gb = 9 }
+        """,
+    )
+    place = Place.of("", ["--num-workers=2"], {}, profile="prod")
+    assert (place.runner, " ".join(place.flags)) == (
+        "dataflow",
+        "--no_use_public_ips --project=shop --region=r --disk_size_gb=9 --num_workers=2",
+    )
+    assert "Did you mean region?" in caplog.text
+    assert not Place.of("direct", [], {}, profile="prod").needs_beam

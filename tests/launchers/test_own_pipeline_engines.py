@@ -1,5 +1,7 @@
 """`beamload load` on real engines, against the table that the direct runner makes."""
 
+import json
+import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -8,9 +10,9 @@ import duckdb
 import pytest
 
 from tests.launchers import engines
-from tests.launchers.waiting import descendants, is_alive, until
+from tests.launchers.waiting import LOOPBACK, descendants, is_alive, listening_addresses, until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("temporary")]
 
 ROWS = 20_000
 # Notes who handles each batch, and holds the first worker back until a second has turned up.
@@ -27,6 +29,18 @@ def see(batch):
     while len(os.listdir(folder)) < 2 and time.time() < deadline:
         time.sleep(0.05)
     return batch
+"""
+# Holds the load up in its middle, until the test has killed a worker.
+HOLDS = """\
+import pathlib, time
+
+def add(row):
+    here = pathlib.Path(__file__)
+    if row["a"] == 1500:
+        here.with_name("reached").touch()
+        while not here.with_name("killed").exists():
+            time.sleep(0.05)
+    return row | {"c": row["a"] + row["b"]}
 """
 # Beam's container, with no container: its entry point, in an environment that has only Beam.
 BOOT = """\
@@ -66,32 +80,61 @@ def expected(tmp_path_factory):
     return table
 
 
-@pytest.mark.parametrize("runner", ["prism", "flink", "spark"])
+@pytest.mark.parametrize("runner", ["prism", "spark"])
 def test_the_table_equals_the_direct_runners(runner, expected, tmp_path):
     assert loaded(tmp_path, runner) == expected
     assert len(list(tmp_path.glob("workers/*"))) >= 2
 
 
-@pytest.fixture
-def stock_flink(tmp_path_factory):
-    """With the network memory that Flink 1.20 gives a task manager by default."""
-    with engines.flink_cluster(tmp_path_factory.mktemp("flink"), slots=4, network="128m") as url:
-        yield url
-
-
-def test_a_load_with_a_transform_and_rejects_fits_a_stock_flink_cluster(stock_flink, write):
-    folder = write("orders.csv", "a,b\n1,2\n3,4,5\n6,7\n").parent
-    code = write("f.py", "def f(row): return row | {'c': row['a'] + row['b']}")
-    flags = [f"--flink_master={stock_flink}", "--parallelism=4"]
-    flags += [f"--transform={code}:f", "--max-bad-records=1"]
-    with subprocess.Popen(command(folder, "flink", *flags)) as process:
+def survives(write, runner, flags, lose_a_worker):
+    """A load with a transform and rejects lands whole and once. Gives what it said."""
+    rows = "".join(f"{n},1{',2' * (n % 1000 == 7)}\n" for n in range(3000))
+    folder = write("orders.csv", f"a,b\n{rows}").parent
+    flags = [*flags, f"--transform={write('f.py', HOLDS)}:add", "--max-bad-records=3"]
+    words = command(folder, runner, *flags, "--split-size=4000", "--timeout=600")
+    with (
+        listening_addresses() as addresses,
+        subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process,
+    ):
         try:
-            assert process.wait(timeout=300) == 0
+            until(lambda: (folder / "reached").exists() or process.poll() is not None, 600)
+            lose_a_worker()
+            write("killed")
+            said = process.communicate()[1]
         finally:
             process.terminate()  # Unlike a kill, this lets it stop its job server and workers.
+    assert process.returncode == 0, said
+    assert addresses <= LOOPBACK
     with closing(duckdb.connect(folder / "w.duckdb")) as database:
-        assert database.sql("FROM t ORDER BY a").fetchall() == [(1, 2, 3), (6, 7, 13)]
-        assert database.sql("SELECT count(*) FROM t_rejects").fetchall() == [(1,)]
+        kept = [(n, 1, n + 1) for n in range(3000) if n % 1000 != 7]
+        assert database.sql("FROM t ORDER BY a").fetchall() == kept
+        assert database.sql("SELECT count(*) FROM t_rejects").fetchall() == [(3,)]
+    return said
+
+
+def test_a_flink_cluster_that_loses_one_of_two_task_managers(write, tmp_path_factory):
+    """The job then has to fit into one, with Flink's default network memory."""
+    with engines.flink_cluster(tmp_path_factory.mktemp("flink"), managers=2) as cluster:
+
+        def lose_a_worker():
+            managers = engines.ask(f"{cluster.address}/taskmanagers")["taskmanagers"]
+            assert [manager["freeSlots"] for manager in managers] == [2, 2]
+            engines.kill(cluster.workers[0])
+
+        flags = f"--flink_master={cluster.address}", "--parallelism=4"
+        said = survives(write, "flink", flags, lose_a_worker)
+    assert "will be tried again" in said and f"{cluster.address}/#/job/" in said
+
+
+def test_a_spark_cluster_that_loses_its_worker(write, tmp_path_factory):
+    with engines.spark_cluster(tmp_path_factory.mktemp("spark")) as (cluster, add_worker):
+
+        def lose_a_worker():
+            engines.kill(cluster.workers[0])
+            add_worker()
+
+        said = survives(write, "spark", [f"--spark_master_url={cluster.address}"], lose_a_worker)
+    assert "Spark application app-" in said
 
 
 def test_workers_in_clean_processes_are_sent_beamload(expected, tmp_path):
@@ -115,14 +158,19 @@ def test_a_bad_file_fails_as_plainly_as_on_the_direct_runner(runner, write, tmp_
         for name in ("direct", runner)
     )
     assert "line 3" in direct.stderr
-    assert (other.returncode, other.stderr) == (1, direct.stderr)
+    said, _, error = other.stderr.partition("Error: ")
+    assert (other.returncode, error) == (1, direct.stderr.partition("Error: ")[2])
+    assert f"has started on {runner}." in said and "Traceback" not in said
 
 
-def test_sigterm_ends_the_engine_and_its_workers(write, tmp_path):
-    write("orders.csv", "a,b\n1,2\n")
-    witness = write("witness.py", WITNESS)
-    with subprocess.Popen(command(tmp_path, "prism", f"--transform={witness}:see")) as process:
-        until(lambda: (tmp_path / "workers").exists() or process.poll() is not None)
+def test_ctrl_c_ends_the_engine_and_its_workers_and_is_reported(write, tmp_path, temporary):
+    write("orders.csv", "a,b\n1500,2\n")
+    words = command(tmp_path, "prism", f"--transform={write('f.py', HOLDS)}:add", "--json")
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        until(lambda: (tmp_path / "reached").exists() or process.poll() is not None)
         family = descendants(process.pid)
-        process.terminate()
-    assert process.returncode == 143 and len(family) == 2 and not any(map(is_alive, family))
+        process.send_signal(signal.SIGINT)
+        report, said = process.communicate()
+    assert process.returncode == 130 and len(family) == 2 and not any(map(is_alive, family))
+    assert json.loads(report)["status"] == "failed" and b"Traceback" not in said
+    assert {path.suffix for path in temporary.rglob("*") if path.is_file()} <= {".lock"}

@@ -1,9 +1,12 @@
 """Waiting for other threads and processes."""
 
+import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
+
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def until(condition, seconds=180):
@@ -22,3 +25,22 @@ def is_alive(pid):
 
 def descendants(pid=None):
     return {child.pid for child in psutil.Process(pid).children(recursive=True)}
+
+
+@contextmanager
+def listening_addresses():
+    """Collects where this process's descendants listen while the block runs."""
+    found, over = set(), threading.Event()
+
+    def watch():
+        while not over.wait(0.5):
+            for pid in descendants():
+                with suppress(psutil.Error):
+                    sockets = psutil.Process(pid).net_connections("tcp")
+                    found.update(s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield found
+    finally:
+        over.set()

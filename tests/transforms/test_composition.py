@@ -85,6 +85,18 @@ def test_no_type_is_lost_through_a_shuffle_of_rows(schema, tmp_path, database):
     assert database.sql("FROM t ORDER BY i") == rows
 
 
+@pytest.mark.parametrize(("typed", "kind"), [(False, "BIGINT"), (True, "DOUBLE")])
+def test_dicts_need_no_schema_and_may_have_a_readers(typed, kind, people, database):
+    def build(pipeline):
+        reading = pipeline | ReadCsv(people, schema="id:FLOAT64")
+        rows = reading | ToRows() | beam.Map(lambda row: {"id": int(row["id"]), "new": True})
+        return rows | FromRows(reading.schema if typed else None) | WriteToDuckDB(database.to, "t")
+
+    run(build)
+    types = {row["column_name"]: row["column_type"] for row in database.sql("DESCRIBE t")}
+    assert (types["id"], types["new"], "name" in types) == (kind, "BOOLEAN", typed)
+
+
 def test_a_collection_of_patterns(people, tmp_path):
     write(tmp_path / "more/a.jsonl", '{"id": 4}')
     patterns = [str(people), f"{tmp_path}/more/*"]
@@ -184,8 +196,6 @@ def test_wrong_uses_are_refused_while_the_graph_is_built(people):
     assert reading.batches.element_type is pa.RecordBatch
     with pytest.raises(UsageError, match=r"`\.batches`, or put ToRows"):
         reading | beam.Map(print)
-    with pytest.raises(UsageError, match="needs a schema"):
-        reading | ToRows() | FromRows()
     with pytest.raises(UsageError, match="unbounded"):
         pipeline | PeriodicImpulse() | WriteToDuckDB("w.duckdb", "t")
 

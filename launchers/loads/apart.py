@@ -1,0 +1,48 @@
+"""Runs a load's steps on a thread of their own, so that they can be stopped from outside.
+
+Signals then never reach them. DuckDB, interrupted by one, leaves threads that abort the process.
+"""
+
+import contextvars
+import ctypes
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TypeVar
+
+from beamload.launchers.programs.processes import Steps
+from beamload.transforms.records import progress
+
+Result = TypeVar("Result")
+
+_GRACE_SECONDS = 5
+
+
+def run_apart(work: Callable[[], Result], steps: Steps) -> Result:
+    outcome, stop = Future[Result](), threading.Event()
+
+    def run() -> None:
+        try:
+            progress.stop_on(stop)
+            outcome.set_result(work())
+        except BaseException as error:
+            if not outcome.done():
+                outcome.set_exception(error)
+
+    steps.pause(0)
+    # The command line knows it by this name.
+    thread = threading.Thread(None, contextvars.copy_context().run, "beamload-steps", [run])
+    thread.start()
+    try:
+        while not wait([outcome], 0.05).done:
+            steps.pause(0)
+    except BaseException:
+        stop.set()
+        if not outcome.done():
+            # As Ctrl-C would: it also ends a wait for a lock, or for a warehouse's job.
+            ident, interrupt = ctypes.c_ulong(thread.ident or 0), KeyboardInterrupt
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(interrupt))
+        raise
+    finally:
+        thread.join(_GRACE_SECONDS)
+    return outcome.result()

@@ -1,0 +1,152 @@
+"""Where a load is to run. Checking that needs no Beam."""
+
+import difflib
+import logging
+import re
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from beamload.launchers.programs.options import merge, option_name
+from beamload.launchers.programs.python_spelling import PythonSpelling
+from beamload.launchers.runners.engines import is_direct, runner_name
+from beamload.launchers.runners.profiles import Merged, Section, read_config
+from beamload.launchers.runners.settings import DataflowSettings
+from beamload.transforms.records.errors import UsageError
+
+_log = logging.getLogger("beamload")
+
+
+@dataclass(frozen=True)
+class Place:
+    runner: str = "direct"
+    beam_flags: Sequence[str] = ()
+    known_flags: Collection[str] = ()
+    """The caller's own, offered as corrections for a flag that nobody knows."""
+    timeout: float | None = None
+    stop: threading.Event | None = None
+    """Setting it cancels the load."""
+    dataflow: DataflowSettings | None = None
+
+    @classmethod
+    def of(
+        cls,
+        runner: str | None,
+        beam_flags: Sequence[str],
+        values: dict[str, Any],
+        to: str = "",
+        *,
+        profile: str | None = None,
+        config: str | Path | None = None,
+        **rest: Any,
+    ) -> "Place":
+        """Takes `project` out of `values` if only Dataflow needs it: one flag serves BigQuery too.
+
+        The config file is read only on request, so that a load does not depend on its folder.
+        """
+        base, chosen = read_config(config, profile) if profile or config else ([], [])
+        layers, settings, runner = Merged.of(
+            [*base, *chosen, Section("this call", {"runner": runner} if runner else {})]
+        )
+        if runner == "dataflow" and "project" in values:
+            beam_flags = [*beam_flags, f"--project={values['project']}"]
+            if not to.lower().startswith("bigquery://"):
+                del values["project"]
+        options = merge(layers)
+        for name in ("runner", *cls(runner, beam_flags).options):
+            options.pop(name, None)
+        flags = spelled({n: options[n].value for n in options if _suits_a_load(n, runner)})
+        return cls(runner, [*flags, *beam_flags], dataflow=settings, **rest)
+
+    @property
+    def is_direct(self) -> bool:
+        return is_direct(self.runner)
+
+    @property
+    def needs_beam(self) -> bool:
+        """Importing Beam takes seconds, and in this process the steps run as well without it."""
+        return bool(self.beam_flags) or not self.is_direct
+
+    @property
+    def flags(self) -> list[str]:
+        """Beam's flags may be written with dashes, as ours are."""
+        name = re.compile(r"(?<=^--)[^=]+")
+        return [name.sub(lambda found: found[0].replace("-", "_"), f) for f in self.beam_flags]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The flags' values, as texts. Of a repeated flag the last counts, unless it is a list."""
+        options: dict[str, Any] = {}
+        for flag, value in flag_pairs(self.flags):
+            name = option_name(flag)
+            if name == "job_server_jvm_properties":
+                options.setdefault(name, []).append(value)
+            else:
+                options[name] = True if value is None else value
+        return options
+
+    @property
+    def only_writes_job(self) -> bool:
+        return bool(self.options.keys() & {"template_location", "dry_run"})
+
+    def refuse_unknown_flags(self) -> None:
+        from beamload.launchers.programs.known_options import flags_of
+
+        runner = runner_name(self.runner)
+        if "dry_run" in self.options and runner != "dataflow":
+            raise UsageError("There is no --dry-run. `beamload check` rehearses a load.")
+        if "template_location" in self.options and runner != "dataflow":
+            raise UsageError("--template_location writes a Dataflow job. Add --runner dataflow.")
+        beams = {f"--{flag}" for flag in (*flags_of("python"), *flags_of("python", runner))}
+        # What follows a flag may be its value, and so a secret: only flags are ever named.
+        for flag in sorted({f"--{name}" for name, _ in flag_pairs(self.flags)} - beams):
+            dashed = flag.replace("_", "-")
+            names = {name.replace("_", "-"): name for name in (*beams, *self.known_flags)}
+            close = difflib.get_close_matches(dashed, names, n=1, cutoff=0.7)
+            if not _is_new_in_beam(flag):
+                advice = f"Did you mean {names[close[0]]}?" if close else "See --help."
+                raise UsageError(
+                    f"Neither beamload nor Beam on {runner} has the option {dashed}. {advice}"
+                )
+
+
+def spelled(options: Mapping[str, Any]) -> list[str]:
+    """Beam's flags for options in any SDK's spelling."""
+    spelling, merged = PythonSpelling(None), merge([("this call", options)])
+    flags = [flag for name, option in merged.items() for flag in spelling.flags(name, option)]
+    for note in spelling.notes:
+        _log.warning("%s", note)
+    return flags
+
+
+def flag_pairs(arguments: Iterable[str]) -> list[tuple[str, str | None]]:
+    """Takes `--name=value` and `--name value` alike."""
+    pairs: list[tuple[str, str | None]] = []
+    for word in arguments:
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            pairs.append((name, value if equals else None))
+        elif pairs and pairs[-1][1] is None:
+            pairs[-1] = pairs[-1][0], word
+        else:
+            raise UsageError(
+                "A word belongs to no option. Put the sources first, and write --name=value."
+            )
+    return pairs
+
+
+def _suits_a_load(name: str, runner: str) -> bool:
+    """A profile also holds programs' own options, and those of other SDKs and runners."""
+    from beamload.launchers.programs.known_options import near_miss, options_of
+
+    if warning := near_miss(name):
+        _log.warning("%s", warning)
+    return name in options_of("python", runner) and (runner != "direct" or "direct" in name)
+
+
+def _is_new_in_beam(flag: str) -> bool:
+    from beamload.launchers.programs.beam_flags import beam_parser
+
+    return flag in beam_parser()._option_string_actions

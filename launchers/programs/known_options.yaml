@@ -1,0 +1,139 @@
+# The flags that each of Beam's SDKs has, by the runners that they come with.
+# tests/launchers/test_known_options.py compares them with the SDKs' own lists.
+
+python:
+  any:
+    allow_non_deterministic_key_coders allow_unsafe_triggers artifact_endpoint auto_unique_labels
+    autoscaling_algorithm aws_access_key_id aws_credentials_secret_manager aws_disable_ssl
+    aws_endpoint_url aws_region_name aws_secret_access_key aws_session_token aws_verify
+    azure_connection_string azure_managed_identity_client_id beam_plugin beam_plugins beam_services
+    big_query_endpoint big_query_quota_project_id bigquery_endpoint bigquery_quota_project_id
+    blob_service_endpoint cloud_build_machine_type create_from_snapshot
+    dataflow_container_base_repository dataflow_endpoint dataflow_job_file dataflow_kms_key
+    dataflow_service_option dataflow_service_options default_sdk_harness_log_level
+    desired_num_unbounded_source_splits direct_embed_docker_python direct_num_workers
+    direct_runner_bundle_repeat direct_running_mode direct_test_splits disable_beartype
+    disk_provisioned_iops disk_provisioned_throughput_mibps disk_size_gb disk_type
+    docker_registry_push_url dry_run element_processing_timeout_minutes enable_artifact_caching
+    enable_bucket_read_metric_counter enable_bucket_write_metric_counter
+    enable_gcsio_blob_generation enable_hot_key_logging enable_streaming_engine
+    environment_cache_millis environment_config environment_option environment_options
+    environment_type exclude_infer_dataclass_field_type experiment experiments extra_package
+    extra_packages file_to_stage files_to_stage flexrs_goal force_cloudpickle_deterministic_coders
+    gbek gcp_oauth_scope gcp_oauth_scopes gcs_custom_audit_entries gcs_custom_audit_entry
+    gcs_read_buffer_size_bytes gcs_write_buffer_size_bytes hdfs_full_urls hdfs_host hdfs_port
+    hdfs_user impersonate_service_account job-server-timeout job_endpoint job_name
+    job_server_timeout label labels machine_type maven_repository_url max_cache_memory_usage_mb
+    max_num_workers min_cpu_platform network no_auth no_direct_runner_use_stacked_bundle
+    no_gcsio_throttling_counter no_pipeline_type_check no_save_main_session no_use_public_ips
+    no_wait_until_finish num_workers number_of_worker_harness_threads on_success_matcher
+    output_executable_path performance_runtime_type_check pickle_library
+    prebuild_sdk_container_base_image prebuild_sdk_container_engine profile_cpu profile_location
+    profile_memory profile_postprocess_interval_sec profile_sample_rate profile_temp_location
+    profile_upload_interval_sec profiler_agent profiler_extra_arg profiler_extra_args
+    profiler_extra_env_var profiler_extra_env_vars profiler_stop_after_crash profiler_stop_after_sec
+    project pubsub_root_url region requirements_cache requirements_cache_only_sources
+    requirements_file resource_hint resource_hints runner runtime_type_check s3_access_key_id
+    s3_api_version s3_disable_ssl s3_endpoint_url s3_region_name s3_secret_access_key
+    s3_session_token s3_verify save_main_session sdk_container_image
+    sdk_harness_container_image_overrides sdk_harness_log_level_overrides sdk_location
+    sdk_worker_parallelism service_account_email setup_file staging_location streaming subnetwork
+    temp_location template_location transform_name_mapping type_check_additional
+    type_check_strictness update update_compatibility_version use_public_ips use_transform_service
+    user_agent wait_until_finish_duration worker_disk_type worker_harness_container_image
+    worker_machine_type worker_region worker_zone zone
+  job_server:
+    artifact_port artifacts_dir expansion_port jar_cache_dir job_port job_server_java_launcher
+    job_server_jvm_properties job_server_jvm_property
+  flink:
+    flink_job_server_jar flink_master flink_submit_uber_jar flink_version max_parallelism
+    parallelism
+  spark:
+    spark_job_server_jar spark_master_url spark_rest_url spark_submit_uber_jar spark_version
+  prism:
+    prism_beam_version_override prism_location prism_log_kind prism_log_level
+
+java:
+  any:
+    GCThrashingPercentagePerPeriod appName avroSerializableClasses bundleProcessorCacheTimeout
+    defaultEnvironmentConfig defaultEnvironmentType defaultSdkHarnessLogLevel
+    elementProcessingTimeoutMinutes enableHeapDumps enableLogViaFnApi environmentCacheMillis
+    environmentExpirationMillis environmentOptions experiments filesToStage gbek
+    groupingTableMaxSizeMb gzipCompressHeapDumps jdkAddOpenModules jdkAddRootModules jobEndpoint
+    jobName jobServerTimeout lineageType loadBalanceBundles logMdc logOpenTelemetryTraceAndSpanId
+    maxCacheMemoryUsageMb maxCacheMemoryUsageMbClass maxCacheMemoryUsagePercent openTelemetry
+    openTelemetryProperties optionsId outputExecutablePath pipelineProtoHash remoteHeapDumpLocation
+    resourceHints retainDockerContainers runner sdkHarnessLogLevelOverrides sdkWorkerParallelism
+    semiPersistDir stableUniqueNames streaming tempLocation transformServiceAddress
+    transformServiceBeamVersion transformsToOverride updateCompatibilityVersion userAgent
+  google:
+    credentialFactoryClass dataflowKmsKey enableBucketReadMetricCounter
+    enableBucketWriteMetricCounter enableStreamingEngine executorService gcpCredential
+    gcpOauthScopes gcpTempLocation gcsCustomAuditEntries gcsEndpoint gcsHttpRequestReadTimeout
+    gcsHttpRequestWriteTimeout gcsPerformanceMetrics gcsReadCounterPrefix gcsRewriteDataOpBatchLimit
+    gcsUploadBufferSizeBytes gcsUtil gcsWriteCounterPrefix googleApiTrace
+    googleCloudStorageReadOptions impersonateServiceAccount pathValidator pathValidatorClass project
+    workerRegion workerZone zone
+  direct:
+    blockOnRun enforceEncodability enforceImmutability runnerDeterminedSharding targetParallelism
+  flink:
+    allowNonRestoredState attachedMode autoBalanceWriteFilesShardingEnabled autoWatermarkInterval
+    checkpointTimeoutMillis checkpointingInterval checkpointingMode disableMetrics
+    enableStableInputDrain executionModeForBatch executionRetryDelay externalizedCheckpointsEnabled
+    failOnCheckpointingErrors fasterCopy fileInputSplitMaxSizeMB finishBundleBeforeCheckpointing
+    flinkConfDir flinkMaster forceSlotSharingGroup forceUnalignedCheckpointEnabled
+    jobCheckIntervalInSecs latencyTrackingInterval maxBundleSize maxBundleTimeMills maxParallelism
+    minPauseBetweenCheckpoints numConcurrentCheckpoints numberOfExecutionRetries objectReuse
+    operatorChaining parallelism reIterableGroupByKeyResult reportCheckpointDuration
+    retainExternalizedCheckpointsOnCancellation savepointPath shutdownSourcesAfterIdleMs
+    sourceStaticSplitThresholdMb stateBackend stateBackendFactory stateBackendStoragePath
+    unalignedCheckpointEnabled useDataStreamForBatch
+  spark:
+    batchIntervalMillis bundleSize cacheDisabled checkpointDir checkpointDurationMillis
+    enableSparkMetricSinks maxBatchDurationMillis maxRecordsPerBatch minReadTimeMillis
+    preferGroupByKeyToHandleHugeValues readTimePercentage readerIdleTimeoutMillis sparkMaster
+    storageLevel streamingStopAfterIdleBatches streamingTimeoutMs testMode useActiveSparkSession
+    usesProvidedSparkContext watermarkDelayMillis
+  dataflow:
+    activeWorkRefreshPeriodMillis apiRootUrl autoscalingAlgorithm
+    channelzShowOnlyWindmillServiceChannels commitWorkStreamRetryTimeoutMillis createFromSnapshot
+    dataflowClient dataflowEndpoint dataflowJobFile dataflowServiceOptions dataflowWorkerJar
+    defaultWorkerDirectLoggerLevel defaultWorkerLogLevel desiredNumUnboundedSourceSplits
+    directLoggingCooldownSeconds directLoggingFallbackToDiskOnErrors diskProvisionedIops
+    diskProvisionedThroughputMibps diskSizeGb dumpHeapOnOOM flexRSGoal globalConfigRefreshPeriod
+    hotKeyLoggingEnabled isWindmillServiceDirectPathEnabled jfrRecordingDurationSec jobId labels
+    localWindmillHostport maxBundlesFromWindmillOutstanding maxBytesFromWindmillOutstanding
+    maxNumWorkers maxStackTraceDepthToReport maxWindmillStateCacheEntryBytes minCpuPlatform network
+    numWorkers numberOfWorkerHarnessThreads overrideWindmillBinary
+    perWorkerMetricsUpdateReportingPeriodMillis periodicStatusPageOutputDirectory pipelineUrl
+    profilingAgentConfiguration readerCacheTimeoutSec recordJfrOnGcThrashing region
+    saveHeapDumpsToGcsPath saveProfilesToGcs sdkContainerImage sdkHarnessContainerImageOverrides
+    serviceAccount skipInputElementsWithDecodingExceptions stager stagerClass stagingLocation
+    streamingSideInputCacheExpirationMillis streamingSideInputCacheMb stuckCommitDurationMillis
+    subnetwork templateLocation transformNameMapping unboundedReaderMaxElements
+    unboundedReaderMaxReadTimeMs unboundedReaderMaxReadTimeSec unboundedReaderMaxWaitForElementsMs
+    update usePublicIps useSeparateWindmillHeartbeatStreams useWindmillIsolatedChannels
+    windmillGetDataStreamCount windmillHarnessUpdateReportingPeriod
+    windmillMessagesBetweenIsReadyChecks windmillRequestBatchedGetWorkResponse
+    windmillServiceCommitThreads windmillServiceDirectPathCommitThreads windmillServiceEndpoint
+    windmillServicePort windmillServiceRpcChannelAliveTimeoutSec
+    windmillServiceStreamMaxBackoffMillis windmillServiceStreamingLogEveryNStreamFailures
+    windmillServiceStreamingRpcBatchLimit windmillServiceStreamingRpcHealthCheckPeriodMs
+    workerCacheMb workerDirectLogLevelOverrides workerDirectLoggerBufferByteLimit
+    workerDirectLoggerBufferElementLimit workerDiskType workerHarnessContainerImage workerId
+    workerLogLevelOverrides workerMachineType workerPool workerSystemErrMessageLevel
+    workerSystemOutMessageLevel
+
+go:
+  any:
+    async autoscaling_algorithm beam_strict cpu_profiling dataflow_container_base_repository
+    dataflow_endpoint dataflow_kms_key dataflow_service_options disk_provisioned_iops
+    disk_provisioned_throughput_mibps disk_size_gb disk_type dot_file dry_run
+    element_processing_timeout endpoint environment_config environment_type execute_async
+    experiments flexrs_goal gcs_endpoint job_name labels machine_type max_num_workers
+    min_cpu_platform network no_use_public_ips num_workers number_of_worker_harness_threads
+    parallelism project region resource_hints retain_docker_containers runner sdk_container_image
+    sdk_harness_container_image_override semi_persist_dir service_account_email staging_location
+    subnetwork teardown_policy temp_location template_location transform_name_mapping update
+    use_public_ips worker_binary worker_harness_container_image worker_machine_type worker_region
+    worker_zone zone
