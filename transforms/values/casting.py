@@ -60,7 +60,7 @@ def cast_array(values: pa.Array, rule: Rule, *, is_json: bool = False) -> Cast:
     values = unwrapped(values)
     kind = values.type
     if pa.types.is_null(kind):
-        return _checked(pa.nulls(len(values), column.arrow_type), {}, column)
+        return checked(pa.nulls(len(values), column.arrow_type), {}, column)
     if column.mode == "REPEATED":
         if is_list(kind):
             return _cast_list(values, rule)
@@ -69,12 +69,12 @@ def cast_array(values: pa.Array, rule: Rule, *, is_json: bool = False) -> Cast:
             arrays, problems = cast_columns(
                 values.flatten(), list(kind), rule.children, len(values)
             )
-            return _checked(*_struct(arrays, problems, values.is_null(), column), column)
+            return checked(*as_struct(arrays, problems, values.is_null(), column), column)
     elif not pa.types.is_nested(kind) and not pa.types.is_interval(kind):
         # Only CSV and `is_json` text is JSON already; other values are written out as JSON.
         is_text = kind in (pa.string(), pa.binary()) and _only_text(rule)
         if column.type != "JSON" or is_json or is_text:
-            return _checked(*_cast_scalars(values, column, rule.spelling), column)
+            return checked(*cast_scalars(values, column, rule.spelling), column)
     return cast_values(python_values(values, is_json=is_json), rule)
 
 
@@ -95,15 +95,15 @@ def cast_values(values: Sequence[Any], rule: Rule) -> Cast:
         texts = pa.array(shaped, pa.string())
         spelling = replace(rule.spelling, proven=column.type == "JSON")
         array, found = parse_texts(texts, column, spelling)
-        return _checked(array, found | problems, column)
+        return checked(array, found | problems, column)
     absent = pa.array([value is None for value in shaped], pa.bool_())
     if column.mode == "REPEATED":
         items = cast_values([item for value in shaped for item in value or ()], rule.element)
         lengths = np.array([len(value or ()) for value in shaped], np.int64)
-        array, found = _list(items, lengths, absent, column)
+        array, found = as_list(items, lengths, absent, column)
     else:
-        array, found = _struct(*cast_members(shaped, rule.children), absent, column)
-    return _checked(array, found | problems, column)
+        array, found = as_struct(*cast_members(shaped, rule.children), absent, column)
+    return checked(array, found | problems, column)
 
 
 def cast_members(
@@ -170,10 +170,12 @@ def valid_utf8(data: pa.Array) -> pa.Array:
     return pc.match_substring_regex(data, rf"^(?:[\x00-\x7f]|{BEYOND_ASCII})*$")
 
 
-def _cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
+def cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
     kind, target = values.type, column.arrow_type
     if kind == pa.string():
-        return parse_texts(values, column, spelling)
+        if not (spelling.proven and spelling.float_scale is not None and column.type in DECIMALS):
+            return parse_texts(values, column, spelling)
+        values, kind = values.cast(pa.float64()), pa.float64()
     if kind == pa.binary():
         if column.type == "BYTES":
             return values, {}
@@ -283,10 +285,10 @@ def _as_text(values: pa.Array) -> pa.Array:
 def _cast_list(values: pa.Array, rule: Rule) -> Cast:
     items = cast_array(values.flatten(), rule.element, is_json=_holds_json(rule))
     lengths = pc.list_value_length(values).fill_null(0).to_numpy()
-    return _list(items, lengths, values.is_null(), rule.column)
+    return as_list(items, lengths, values.is_null(), rule.column)
 
 
-def _list(items: Cast, lengths: Any, absent: pa.Array, column: Column) -> Cast:
+def as_list(items: Cast, lengths: Any, absent: pa.Array | None, column: Column) -> Cast:
     array, problems = items
     nulls = pc.indices_nonzero(array.is_null()).to_pylist() if array.null_count else []
     problems = {item: Problem(column.name, f"the array {_NULL_ITEM}") for item in nulls} | problems
@@ -296,7 +298,9 @@ def _list(items: Cast, lengths: Any, absent: pa.Array, column: Column) -> Cast:
     return result, dict(zip(rows.tolist(), problems.values(), strict=True))
 
 
-def _struct(arrays: list[pa.Array], problems: Problems, absent: pa.Array, column: Column) -> Cast:
+def as_struct(
+    arrays: list[pa.Array], problems: Problems, absent: pa.Array | None, column: Column
+) -> Cast:
     # Parquet's writer refuses a null in a REQUIRED field even where the whole STRUCT is null.
     arrays = [
         _without_nulls(array) if child.mode == "REQUIRED" and array.null_count else array
@@ -306,7 +310,7 @@ def _struct(arrays: list[pa.Array], problems: Problems, absent: pa.Array, column
     return result, {
         row: Problem(f"{column.name}.{problem.column}", problem.reason)
         for row, problem in problems.items()
-        if not absent[row].as_py()
+        if absent is None or not absent[row].as_py()
     }
 
 
@@ -318,7 +322,7 @@ def _without_nulls(array: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(array.type, len(array), buffers, 0, array.offset)
 
 
-def _checked(array: pa.Array, problems: Problems, column: Column) -> Cast:
+def checked(array: pa.Array, problems: Problems, column: Column) -> Cast:
     if column.max_length and column.mode != "REPEATED":
         length = pc.utf8_length if column.type == "STRING" else pc.binary_length
         long = pc.greater(length(array), column.max_length)

@@ -1,11 +1,19 @@
 import gzip
 import json
-from datetime import date
+import random
+from contextlib import suppress
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 from beamload.transforms import LoadError
+from beamload.transforms.formats.blocks import Block
+from beamload.transforms.formats.json.documents import document_blocks
+from beamload.transforms.formats.json.records import sort_records
+from beamload.transforms.records.origins import Origins
+from beamload.transforms.values.json_text import parse_json
 
 RECORDS = [{"id": 1, "who": {"name": "Zoë"}, "tags": ["a"]}, {"id": 2, "who": None, "tags": []}]
 LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
@@ -45,6 +53,28 @@ def test_a_broken_first_line_is_one_reject(read):
     ("usual", "odd", "kind", "last"),
     [
         ('"1"', '"2024-01-31"', "STRING", "2024-01-31"),
+        ('"2024-01-31"', '"2024-02-29"', "DATE", date(2024, 2, 29)),
+        ('"2024-01-31"', '"2024-02-30"', "STRING", "2024-02-30"),
+        ('"2024-01-31"', '""', "STRING", ""),
+        ('"2024-01-31"', '"31/01/2024"', "STRING", "31/01/2024"),
+        (
+            '"2024-01-31"',
+            '"2024-01-31T10:30:00.1000000"',
+            "DATETIME",
+            datetime(2024, 1, 31, 10, 30, 0, 100000),
+        ),
+        ('"2024-01-31T10:30Z"', '"2024-01-31T10:30"', "STRING", "2024-01-31T10:30"),
+        ("1", '{"$numberLong": "9007199254740993"}', "INT64", 2**53 + 1),
+        ('{"$oid": "65a0"}', '{"$oid": "65a1"}', "STRING", "65a1"),
+        (
+            '{"$date": "2024-01-31T10:30:00Z"}',
+            '{"$date": {"$numberLong": "-1000"}}',
+            "TIMESTAMP",
+            datetime(1969, 12, 31, 23, 59, 59, 0, UTC),
+        ),
+        ('{"$oid": "65a0"}', '{"$oid": "a", "b": 1}', "JSON", '{"$oid":"a","b":1}'),
+        ("[[1]]", '[[NaN, "NaN"]]', "JSON", '[["NaN","NaN"]]'),
+        ("1.5", "-Infinity", "FLOAT64", float("-inf")),
         ("1", "0.1", "NUMERIC", Decimal("0.1")),
         ("1", "18446744073709551617", "NUMERIC", 2**64 + 1),
         ("0.5", "0.30000000000000004", "BIGNUMERIC(38, 20)", Decimal("0.30000000000000004")),
@@ -160,3 +190,70 @@ def test_a_record_that_lacks_a_key_keeps_its_text_beyond_ascii(read, shift):
 def test_refusals(read, content, message):
     with pytest.raises(LoadError, match=message):
         read(content, "a.json")
+
+
+ITEMS = [{"id": 1, "s": 'a\\"],{'}, {"id": 2, "s": None}]
+ENVELOPE = {
+    "data": [[{"items": [7]}]],
+    "a": {"x": {"items": [8]}, "items": ITEMS, "z": [{}]},
+    "n": 2,
+}
+
+
+@pytest.mark.parametrize(
+    ("content", "copies"),
+    [
+        (json.dumps(ENVELOPE), 1),
+        (json.dumps(ENVELOPE, indent=1), 1),
+        (json.dumps([ENVELOPE, ENVELOPE]), 2),
+        (f'{json.dumps(ENVELOPE)}\n{{"a": {{"items": [ ]}}}}\n{json.dumps(ENVELOPE)}\n', 2),
+    ],
+    ids=range(4),
+)
+def test_a_records_path_leads_to_the_rows_however_the_text_is_cut(read, content, copies):
+    assert read(content, "a.json", records_path="a.items").table.to_pylist() == ITEMS * copies
+    data, path = content.encode(), (*[None] * content.startswith("["), "a", "items")
+    for size in (1, 2, 7, 30):
+        pieces = (data[start : start + size] for start in range(0, len(data), size))
+        found = [
+            r for block in document_blocks("f", pieces, path) for r in block.records.to_pylist()
+        ]
+        assert list(map(json.loads, found)) == ITEMS * copies
+
+
+def test_a_wrong_or_missing_records_path_is_named(read):
+    content = json.dumps({"result": {"items": ITEMS}})
+    assert "--records-path result.items" in read(content, "a.json").notes
+    with pytest.raises(LoadError, match=r"no array at 'result.rows'.*'items'"):
+        read(content, "a.json", records_path="result.rows")
+    with pytest.raises(LoadError, match="never closed"):
+        read(content[:-1], "a.json", records_path="result.items")
+
+
+def test_damaged_records_are_judged_and_read_as_python_does():
+    chance = random.Random(1)
+    sound = json.dumps(
+        {"a": [1, -2.5e3, {"b": 'é\\"😀'}, []], "c": {"b": None, "a": {}}, "d": True}
+    )
+    lines = []
+    for _ in range(4000):
+        place, new = chance.randrange(len(sound)), chance.choice(["", *'"\\{}[],: \t0ade.-+\x01'])
+        lines.append(sound[:place] + new + sound[place + chance.randrange(2) :])
+    lines += ['{"a":', "1}", "{}{}"]
+    records = pa.array([f"{line}\n".encode() for line in lines])
+    tree, problems, _ = sort_records(Block.of(records, Origins.run("f", 1, len(lines))))
+    expected = {}
+    for row, line in enumerate(lines):
+        with suppress(ValueError):
+            expected[row] = parse_json(line)
+    assert problems.keys() == set(range(len(lines))) - expected.keys()
+    found = [{} for _ in expected]
+    for key, (rows, values) in tree.records().members.items():
+        for row, text in zip(rows, values.as_json().to_pylist(), strict=True):
+            found[row][key] = parse_json(text)
+    assert found == list(expected.values())
+
+
+def test_lines_whose_faults_make_up_for_each_other_are_rejects(read):
+    result = read('{"a": 0}\n{"a":\n{"b": 1}}\n{"a": 2}{"a": 3}\n', "a.jsonl")
+    assert (result.rows, len(result.rejects)) == ([(0,)], 3)

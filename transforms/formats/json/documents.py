@@ -1,90 +1,136 @@
-"""Cuts a JSON array, or indented objects one after another, into one line for each record."""
+"""Cuts a JSON array, or indented objects one after another, into one line for each record.
 
-import re
+Only quotes and brackets are followed here. Each record's own syntax is checked later. Records are
+numbered, since a whole array may stand on one line.
+"""
+
+import json
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from beamload.transforms.formats.base import MAX_RECORD_SIZE
-from beamload.transforms.formats.blocks import Block, places_of
-from beamload.transforms.formats.text import too_long_error
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.formats.blocks import Block
+from beamload.transforms.formats.json.marks import masks_of, places, texts_at
+from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.records.origins import Origins
 
-_SPACE = b" \t\r\n"
-_OPENERS, _CLOSERS, _COMMA = b"[{", b"]}", ord(",")
+Path = tuple[str | None, ...]
+"""The keys that lead to the arrays of records. None stands for each item of an array."""
 _STEPS = np.zeros(256, np.int8)
-_STEPS[list(_OPENERS)], _STEPS[list(_CLOSERS)] = 1, -1
+_STEPS[list(b"[{")], _STEPS[list(b"]}")] = 1, -1
 
 
-def document_blocks(uri: str, pieces: Iterator[bytes], *, array: bool) -> Iterator[Block]:
-    """Only quotes and brackets are followed here. Each record's own syntax is checked later.
-
-    Records are numbered, since a whole array may stand on one line.
-    """
-    rest, number, opened, closed = b"", 1, not array, False
+def document_blocks(uri: str, pieces: Iterator[bytes], path: Path | None) -> Iterator[Block]:
+    """With no `path`, the records are the outermost objects."""
+    cutter, number = _Cutter(path), 1
     for piece in pieces:
-        data = rest + piece
-        if not opened:
-            data = data.lstrip(_SPACE)
-            opened, data = bool(data), data[1:]
-        if not closed:
-            cuts, closed, strings = _record_ends(data, array)
-            block = _block(uri, data, cuts, strings, number, array)
-            if closed and number == 1 and len(block) == 1 and not bytes(block.content).strip():
-                block = block.slice(0, 0)
-            if len(block):
-                yield block
-            number += len(block)
-            data = data[cuts[-1] + 1 :] if len(cuts) else data
-        rest = data.lstrip(_SPACE)
-        if closed and rest:
+        records = cutter.cut(piece)
+        if len(records):
+            lines = pc.binary_join_element_wise(records, "", "\n")
+            yield Block.of(lines, Origins.run(uri, number, len(records)))
+        number += len(records)
+        if (
+            path == () and cutter.found and not cutter.depth and cutter.rest[1:].strip()
+        ) or cutter.overrun:
             raise LoadError(
                 f"{uri}, after record {number - 1}: text follows the end of the JSON array. A file "
                 "holds one array of objects, or one object on each line."
             )
-        if len(rest) > MAX_RECORD_SIZE:
-            raise too_long_error(uri, number, "record")
-    if rest or (array and not closed):
+        if len(cutter.rest) > MAX_RECORD_SIZE:
+            raise LoadError(
+                f"{uri}, record {number}: the record is longer than the limit of "
+                f"{MAX_RECORD_SIZE >> 20} MiB. If it holds the rows in an array, name that with "
+                "--records-path; else check the file's quotes and brackets."
+            )
+    if cutter.depth or cutter.rest[1:].strip():
         raise LoadError(
-            f"{uri}, record {number}: the JSON {'array' if array else 'object'} is never closed. "
-            "The file is truncated, or a quote or bracket is missing."
+            f"{uri}, record {number}: the JSON {'object' if path is None else 'array'} is never "
+            "closed. The file is truncated, or a quote or bracket is missing."
+        )
+    if path and cutter.rest[:1] != b"," and not cutter.found:
+        others = ", ".join(map(excerpt, cutter.others)) or "no other array or object"
+        raise LoadError(
+            f"{uri} has no array at {excerpt('.'.join(filter(None, path)))}; on the way there it "
+            f"has {others}. Mend --records-path."
         )
 
 
-def _record_ends(data: bytes, array: bool) -> tuple[Any, bool, Any]:
-    """Where each whole record ends, whether the array does too, and where the quotes are."""
-    codes = np.frombuffer(data, np.uint8)
-    quotes = places_of(b'"', data)
-    if b"\\" in data:
-        escaped = [match.start() + 1 for match in re.finditer(rb'\\["\\]', data)]
-        quotes = np.setdiff1d(quotes, escaped, assume_unique=True)
+@dataclass
+class _Cutter:
+    path: Path | None
+    rest: bytes = b","
+    """The text that is still needed, from the mark before it."""
+    depth: int = 0
+    matched: int = 0
+    """After that mark: how many brackets are open, and how many of them lie on the path."""
+    found: bool = False
+    overrun: bool = False
+    others: dict[str, None] = field(default_factory=dict)
 
-    def outside_strings(places: Any) -> Any:
-        return places[np.searchsorted(quotes, places) % 2 == 0]
+    def cut(self, piece: bytes) -> pa.Array:
+        codes = np.frombuffer(self.rest + piece, np.uint8)
+        at = places(masks_of(codes).marks)
+        marks = codes.take(at)
+        steps = _STEPS.take(marks)
+        depths = np.cumsum(steps, dtype=np.int32) + (self.depth - int(steps[0]))
+        if self.path is None:
+            ends = np.append(0, at[1:][((steps < 0) & (depths <= 0))[1:]])
+            self.rest = b"," + codes[ends[-1] + 1 :].tobytes()
+            return _trimmed(texts_at(codes, ends[:-1] + 1, ends[1:] + 1))
+        # Of the deeper marks only the last matter, to let go of what lies beside the path.
+        level = len(self.path) + 1
+        wanted = depths - (steps > 0) <= level
+        wanted[0] = wanted[-2:] = True
+        outer = np.flatnonzero(wanted)
+        shallow = (depths[outer] < level) | (depths[outer] == level) & (steps[outer] >= 0)
+        matched = self._matched(codes, at[outer], depths[outer])
+        # The brackets of the arrays of records, and their commas.
+        kept = np.flatnonzero((shallow | (matched < level)) & (marks[outer] != ord(":")))
+        at, depths, matched = at[outer[kept]], depths[outer[kept]], matched[kept]
+        leads = np.flatnonzero(matched[:-1] == level)
+        records = _trimmed(texts_at(codes, at[leads] + 1, at[leads + 1]))
+        alone = (codes[at[leads]] == ord("[")) & (codes[at[leads + 1]] != ord(","))
+        self.found |= bool((matched == level).any())
+        self.overrun = bool(depths.min() < 0 or (not self.path and (depths[1:-1] == 0).any()))
+        self.rest, self.depth, self.matched = (
+            codes[at[-1] :].tobytes(),
+            int(depths[-1]),
+            int(matched[-1]),
+        )
+        return records.filter(~alone | (pc.binary_length(records).to_numpy() > 0))
 
-    brackets = outside_strings(places_of(_OPENERS + _CLOSERS, data))
-    depths = np.cumsum(_STEPS[codes[brackets]], dtype=np.int64)
-    if not array:
-        return brackets[depths <= 0], False, quotes
-    count = int(np.argmax(np.append(depths, -1) < 0))
-    end, edges = brackets[count : count + 1], np.concatenate([[-1], brackets, [len(codes)]])
-    # The few bytes that lie between the array's items.
-    gaps = np.flatnonzero(np.concatenate([[0], depths[:count]]) == 0)
-    starts, sizes = edges[gaps] + 1, edges[gaps + 1] - edges[gaps] - 1
-    between = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-    commas = outside_strings(between[codes[between] == _COMMA])
-    return np.concatenate([commas, end]), bool(len(end)), quotes
+    def _matched(self, codes: Any, at: Any, depths: Any) -> Any:
+        """After each mark, how many of the open brackets lie on the path."""
+        matched = np.zeros(len(at), np.int32)
+        keys = (None, *(self.path or ()))
+        for level, key in enumerate(keys, 1):
+            opens = np.flatnonzero((depths[1:] == level) & (depths[:-1] < level)) + 1
+            right = matched[opens] == level - 1
+            if key is not None:
+                right &= codes[at[opens - 1]] == ord(":")
+                names = _trimmed(texts_at(codes, at[opens[right] - 2] + 1, at[opens[right] - 1]))
+                encoded = names.view(pa.binary()).dictionary_encode()
+                spelled = [_name(text) for text in encoded.dictionary.to_pylist()]
+                self.others = dict.fromkeys([*self.others, *spelled][:8])
+                right[right] = np.array([name == key for name in spelled], bool)[encoded.indices]
+            if level == len(keys):
+                right &= codes[at[opens]] == ord("[")
+            since = np.diff(opens, prepend=0, append=len(at))
+            matched += np.repeat(np.append(self.matched >= level, right), since) & (depths >= level)
+        return matched
 
 
-def _block(uri: str, data: bytes, cuts: Any, quotes: Any, number: int, array: bool) -> Block:
-    codes = np.frombuffer(data, np.uint8)[: cuts[-1] + 1 if len(cuts) else 0].copy()
-    breaks = places_of(b"\r\n", codes.data)
-    # A line break inside a string stays, and makes that record a reject.
-    codes[breaks[np.searchsorted(quotes, breaks) % 2 == 0]] = ord(" ")
-    if array:
-        codes[cuts] = 10
-    else:
-        codes, cuts = np.insert(codes, cuts + 1, 10), cuts + np.arange(1, len(cuts) + 1)
-    return Block(codes.data, np.concatenate([[0], cuts + 1]), Origins.run(uri, number, len(cuts)))
+def _name(text: bytes) -> str:
+    try:
+        return str(json.loads(text))
+    except ValueError:
+        return ""
+
+
+def _trimmed(texts: pa.Array) -> pa.Array:
+    return pc.ascii_trim(texts, " \t\r\n")

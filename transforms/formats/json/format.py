@@ -3,13 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, BinaryIO, Literal
+from typing import BinaryIO, Literal
 
 import numpy as np
-import pyarrow as pa
 
 from beamload.transforms.formats.base import (
     BLOCK_SIZE,
@@ -21,29 +19,28 @@ from beamload.transforms.formats.base import (
     Skipped,
 )
 from beamload.transforms.formats.blocks import Block, joined, until
-from beamload.transforms.formats.json.documents import document_blocks
-from beamload.transforms.formats.json.parsers import Parser
-from beamload.transforms.formats.json.patterns import Lanes
-from beamload.transforms.formats.json.profile import JsonProfiler, parse_record
-from beamload.transforms.formats.text import Text, next_line_start
+from beamload.transforms.formats.json.casting import cast_objects, densely
+from beamload.transforms.formats.json.documents import Path, document_blocks
+from beamload.transforms.formats.json.profile import JsonProfiler
+from beamload.transforms.formats.json.records import Sorted, is_object, sort_records
+from beamload.transforms.formats.json.tree import Tree, Values
+from beamload.transforms.formats.text import PLAIN, Text, next_line_start
 from beamload.transforms.records.errors import LoadError, shown_name
 from beamload.transforms.schema.binding import Rule
+from beamload.transforms.schema.profile import Profile, column_count
 from beamload.transforms.stores import StoredFile
-from beamload.transforms.values.casting import cast_columns, cast_members
-from beamload.transforms.values.parsing import Problem, Problems
 from beamload.transforms.values.rejecting import rejects_for
 
 _LAYOUTS = {"lines": "JSON Lines", "array": "a JSON array", "documents": "JSON objects"}
-_FEW_ROWS = 32
-
-Piece = tuple[Any, list[pa.Array], Problems]
-"""Some rows of a block, by their numbers in it, and their values."""
+_MOST_CELLS = 4 << 20
+"""In a batch. Records that each have a few of many keys take far more room than their text."""
 
 
 @dataclass(frozen=True)
 class Json(Format):
     text: Text
     layout: Literal["lines", "array", "documents"]
+    path: Path = ()
 
     @classmethod
     def of(cls, file: StoredFile, stream: BinaryIO, context: Context) -> "Json":
@@ -54,6 +51,9 @@ class Json(Format):
             if head[:1] != b"`":
                 fix = f"is not {text.encoding}. Name its encoding, as in --encoding utf-16-le"
             raise LoadError(f"{file.uri}, line 1: the file {fix}.")
+        if given := context.options.records_path:
+            keys = re.sub(r"^\$?\.|\[\*?\]$", "", given).split(".")
+            return cls(text, "array", (*[None] * head.startswith(b"["), *keys))
         if head.startswith(b"["):
             return cls(text, "array")
         return cls(text, "documents" if _spans_lines(head) else "lines")
@@ -69,42 +69,52 @@ class Json(Format):
     def describe(self) -> str:
         return f"{_LAYOUTS[self.layout]}, {self.text.describe()}"
 
+    def also_fits(self, stream: BinaryIO) -> bool:
+        stream.seek(0)
+        return (self.text, self.layout) == (PLAIN, "lines") and is_object(
+            stream.read(4096).partition(b"\n")[0]
+        )
+
     def scan(self, inputs: Iterable[Input], context: Context) -> Scan:
         inputs = iter(inputs)
         source = next(inputs)
         if source.part.line is None:
             source = source._replace(part=replace(source.part, start=next_line_start(source)))
-        profiler = JsonProfiler((*context.declared, *context.table), context.options.date_format)
+        profiler = JsonProfiler(context.declared, context.table, context.options.date_format)
         # Any record may have any key, so all JSON files share one set of columns.
         scan = Scan({"json": profiler.profile}, first=source.part.start)
         scan.next = max(source.part.start, self.text.mark)
-        records, keys = 0, defaultdict[str, set[str]](set)
-        uris = []
+        records, keys = 0, defaultdict[str, dict[str, None]](dict)
 
         def noted(source: Input) -> Input:
-            uris.append(source.part.file.uri)
+            scan.columns[source.part.file.uri] = ()
             return source
 
         for block in self._blocks(map(noted, chain([source], inputs))):
-            scan.regular &= profiler.add(block)
-            _note_keys(block, keys, len(profiler.profile.fields or ()))
+            tree, problems, blank = sort_records(block)
+            scan.regular &= not (problems or blank)
+            if tree:
+                objects = tree.records()
+                profiler.add(objects)
+                _note_keys(objects, keys)
             records, scan.next = records + len(block), block.end
         scan.records = scan.lines = records
-        known = profiler.profile.fields or {}
-        scan.columns = {u: tuple(k for k in known if k in keys[shown_name(u)]) for u in uris}
+        scan.columns = {uri: tuple(keys[shown_name(uri)]) for uri in scan.columns}
+        whole = source.part.is_whole and records == len(scan.columns) and not self.path
+        if whole and (path := _path_of_rows(profiler.profile)):
+            note = f"The file is one record. For a row for each item, pass --records-path {path}."
+            scan.tally.note(note, source.part.file.uri, records)
         return scan
 
     def read(
         self, inputs: Iterable[Input], rules: Sequence[Rule], context: Context, *, regular: bool
     ) -> Iterator[Decoded | Skipped]:
-        lanes = Lanes(rules)
-        parser = Parser(lanes.schema)
         for block in self._blocks(inputs):
-            if regular and lanes.safe and (table := parser.parse(block)) is not None:
-                arrays, problems = _cast(table, rules)
-                yield Decoded(arrays, block.origins, problems, block.originals)
-            else:
-                yield from _read_carefully(block, lanes, parser, rules)
+            tree, problems, blank = Sorted(Tree(block), {}, 0) if regular else sort_records(block)
+            if problems or blank:
+                yield Skipped(rejects_for(problems, block.origins, block.originals), blank)
+            if tree:
+                yield from _decoded(tree.records(), rules)
 
     def _blocks(self, inputs: Iterable[Input]) -> Iterator[Block]:
         if self.layout != "lines":
@@ -117,18 +127,39 @@ class Json(Format):
     def _documents(self, source: Input) -> Iterator[Block]:
         file = source.part.file
         pieces = self.text.pieces(file, source.stream, 0, lambda _: BLOCK_SIZE)
-        return document_blocks(file.uri, pieces, array=self.layout == "array")
+        return document_blocks(file.uri, pieces, self.path if self.layout == "array" else None)
 
 
-def _note_keys(block: Block, keys: dict[str, set[str]], most: int) -> None:
-    numbers = block.origins.file_numbers
-    for rows in np.split(np.arange(len(block)), np.flatnonzero(np.diff(numbers)) + 1):
-        found = keys[block.origins.at(rows[0])[0]]
-        for row in rows:
-            if len(found) >= most:
-                break
-            with suppress(ValueError):
-                found.update(parse_record(block.originals([row])[0]) or ())
+def _decoded(records: Values, rules: Sequence[Rule]) -> Iterator[Decoded]:
+    columns = [rule.column for rule in rules]
+    # Nested columns are made whole at once; those at the top wait for their rows' turn.
+    nested = column_count(columns) - len(columns)
+    step, rows = (max(_MOST_CELLS // max(count, 1), 1) for count in (nested, len(columns)))
+    for first in range(0, len(records), step):
+        some = records if step >= len(records) else records[first : first + step]
+        sparse = cast_objects(some, rules)
+        for start in range(0, len(some), rows):
+            stop = min(start + rows, len(some))
+            arrays, problems = densely(sparse, rules, start, stop)
+            block = records.tree.block.slice(first + start, first + stop)
+            yield Decoded(arrays, block.origins, problems, block.originals)
+
+
+def _note_keys(records: Values, keys: dict[str, dict[str, None]]) -> None:
+    origins = records.tree.block.origins
+    for key, (rows, _) in records.members.items():
+        for number in np.flatnonzero(np.bincount(origins.file_numbers[rows])).tolist():
+            keys[origins.files[number]][key] = None
+
+
+def _path_of_rows(profile: Profile) -> str:
+    """The first array of objects that only objects lie around."""
+    for key, child in (profile.fields or {}).items():
+        if child.items and child.items.fields:
+            return key
+        if path := _path_of_rows(child):
+            return f"{key}.{path}"
+    return ""
 
 
 def _spans_lines(head: bytes) -> bool:
@@ -148,57 +179,3 @@ def _is_whole(bare: bytes) -> bool:
     """Whether a line, with its strings taken out, looks like one object."""
     balanced = bare.count(b"{") == bare.count(b"}") and bare.count(b"[") == bare.count(b"]")
     return balanced and bare[:1] == b"{" and bare.rstrip()[-1:] == b"}"
-
-
-def _cast(table: pa.Table, rules: Sequence[Rule]) -> tuple[list[pa.Array], Problems]:
-    arrays = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
-    return cast_columns(arrays, table.schema, rules, table.num_rows)
-
-
-def _read_carefully(
-    block: Block, lanes: Lanes, parser: Parser, rules: Sequence[Rule]
-) -> Iterator[Decoded | Skipped]:
-    """The parser takes the records that a pattern has cleared for it, and Python the others."""
-    cleared = block.matches(lanes.pattern)
-    pieces: list[Piece] = []
-    waiting = [(np.flatnonzero(cleared), block.filter(cleared))] if cleared.any() else []
-    while waiting:
-        rows, records = waiting.pop()
-        if (table := parser.parse(records)) is not None:
-            pieces.append((rows, *_cast(table, rules)))
-        elif len(rows) <= _FEW_ROWS:
-            cleared[rows] = False
-        else:
-            half = len(rows) // 2
-            waiting += [(rows[half:], records.slice(half)), (rows[:half], records.slice(0, half))]
-    parsed: dict[int, dict[str, Any]] = {}
-    unreadable: Problems = {}
-    others = np.flatnonzero(~cleared).tolist()
-    for row, data in zip(others, block.originals(others), strict=True):
-        try:
-            if (record := parse_record(data)) is not None:
-                parsed[row] = record
-        except ValueError as error:
-            unreadable[row] = Problem("", str(error))
-    blank = len(others) - len(parsed) - len(unreadable)
-    yield Skipped(rejects_for(unreadable, block.origins, block.originals), blank)
-    if parsed:
-        pieces.append((np.array(list(parsed)), *cast_members(list(parsed.values()), rules)))
-    if pieces:
-        yield _in_order(block, pieces)
-
-
-def _in_order(block: Block, pieces: list[Piece]) -> Decoded:
-    rows = np.concatenate([piece[0] for piece in pieces])
-    order = np.argsort(rows, kind="stable")
-    kept = rows[order]
-    columns = zip(*(piece[1] for piece in pieces), strict=True)
-    arrays = [pa.concat_arrays(c).take(order) if len(c) > 1 else c[0] for c in columns]
-    problems = {
-        int(np.searchsorted(kept, numbers[row])): problem
-        for numbers, _, found in pieces
-        for row, problem in found.items()
-    }
-    return Decoded(
-        arrays, block.origins[kept], problems, lambda some: block.originals(kept[some].tolist())
-    )
