@@ -3,9 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from beamload.transforms.records.errors import printable
 
@@ -15,6 +12,10 @@ def say(text: str = "") -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     def cell(value: object) -> Text:
         return Text(printable("NULL" if value is None else str(value)).replace("\n", "\\n"))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from beamload.launchers.programs.known_options import flags_of, near_miss, options_of
 from beamload.launchers.programs.options import merge, option_name
 from beamload.launchers.programs.python_spelling import PythonSpelling
 from beamload.launchers.runners.engines import is_direct, runner_name
@@ -92,8 +93,6 @@ class Place:
         return bool(self.options.keys() & {"template_location", "dry_run"})
 
     def refuse_unknown_flags(self) -> None:
-        from beamload.launchers.programs.known_options import flags_of
-
         runner = runner_name(self.runner)
         if "dry_run" in self.options and runner != "dataflow":
             raise UsageError("There is no --dry-run. `beamload check` rehearses a load.")
@@ -139,8 +138,6 @@ def flag_pairs(arguments: Iterable[str]) -> list[tuple[str, str | None]]:
 
 def _suits_a_load(name: str, runner: str) -> bool:
     """A profile also holds programs' own options, and those of other SDKs and runners."""
-    from beamload.launchers.programs.known_options import near_miss, options_of
-
     if warning := near_miss(name):
         _log.warning("%s", warning)
     return name in options_of("python", runner) and (runner != "direct" or "direct" in name)

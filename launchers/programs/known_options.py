@@ -2,15 +2,11 @@
 
 import difflib
 from functools import cache
-from importlib import resources
-
-import yaml
+from pathlib import Path
 
 from beamload.launchers.programs.options import option_name, snake_case
 
-FLAGS: dict[str, dict[str, str]] = yaml.load(
-    (resources.files(__package__) / "known_options.yaml").read_text(), yaml.BaseLoader
-)
+SDKS = ("python", "java", "go")
 # Python has these only as --no_NAME.
 ONLY_TURNED_OFF = ("pipeline_type_check", "direct_runner_use_stacked_bundle")
 
@@ -24,14 +20,22 @@ _GROUPS = {
 }
 
 
+@cache
+def table(sdk: str) -> dict[str, str]:
+    import yaml
+
+    text = Path(__file__).with_suffix(".yaml").read_text()
+    return dict(yaml.safe_load(text)[sdk])
+
+
 def flags_of(sdk: str, runner: str | None = None) -> list[str]:
     """Without dashes. With no runner, those of every runner."""
-    groups = ("any", *_GROUPS[runner]) if runner else FLAGS[sdk]
-    flags = [flag for group in groups for flag in FLAGS[sdk].get(group, "").split()]
+    groups = ("any", *_GROUPS[runner]) if runner else table(sdk)
+    flags = [flag for group in groups for flag in table(sdk).get(group, "").split()]
     if sdk == "python" and runner in ("flink", "spark", "portable"):
         # Python hands the options of the engine itself on to the job server.
         for engine in ("flink", "spark") if runner == "portable" else (runner,):
-            flags += [*FLAGS[sdk][engine].split(), *map(snake_case, flags_of("java", engine))]
+            flags += [*table(sdk)[engine].split(), *map(snake_case, flags_of("java", engine))]
     return flags
 
 
@@ -45,11 +49,11 @@ def options_of(sdk: str, runner: str | None = None) -> dict[str, str]:
 
 
 def is_beams(name: str) -> bool:
-    return any(name in options_of(sdk) for sdk in FLAGS)
+    return any(name in options_of(sdk) for sdk in SDKS)
 
 
 def near_miss(name: str) -> str | None:
     """A warning, if this is none of Beam's options but looks like a slip for one."""
-    names = {known for sdk in FLAGS for known in options_of(sdk)}
+    names = {known for sdk in SDKS for known in options_of(sdk)}
     close = [] if name in names else difflib.get_close_matches(name, names, n=1, cutoff=0.88)
     return f"Warning: Beam has no option {name}. Did you mean {close[0]}?" if close else None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from beamload.launchers.programs.known_options import SDKS
 from beamload.launchers.programs.options import Layer, merge
 from beamload.launchers.runners.engines import runner_name
 from beamload.launchers.runners.settings import DataflowSettings
@@ -12,7 +13,6 @@ from beamload.transforms.records.errors import UsageError, excerpt
 
 CONFIG_FILE = "beamload.toml"
 _KEYS = ("runner", "options", "dataflow")
-_SDKS = ("python", "java", "go")
 
 
 class Section(NamedTuple):
@@ -64,14 +64,14 @@ def read_config(
 
 
 def _sections(table: Any, origin: str, place: str, sdk: str) -> list[Section]:
-    _check_table(table, place, (*_KEYS, *_SDKS))
+    _check_table(table, place, (*_KEYS, *SDKS))
     own = {
         name: _section(
             _check_table(table.get(name, {}), f"{place}, {name}", _KEYS),
             f"{origin} for {name}",
             f"{place}, {name}",
         )
-        for name in _SDKS
+        for name in SDKS
     }
     return [_section(table, origin, place), own[sdk]]
 

@@ -269,3 +269,10 @@ def test_the_job_command(dataflow, write):
     assert "could not be found" in beamload("job", "status", "gone").stderr
     assert beamload("job", "status", "a/../b").exit_code == 2
     assert "Give --project and --region" in CliRunner().invoke(main, ["job", "status", "j"]).stderr
+
+
+@pytest.mark.parametrize(("states", "launches"), [("RUNNING DONE", 0), ("DONE", 0), ("FAILED", 1)])
+def test_joining_an_earlier_try(dataflow, launch, states, launches):
+    dataflow.add("sums", *states.split())
+    job = launch(exact_name=True, if_running="join").run()
+    assert (job.state, job.id, len(dataflow.jobs)) == ("done", dataflow.jobs[-1].id, 1 + launches)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from beamload.launchers.programs.known_options import FLAGS
+from beamload.launchers.programs.known_options import table
 from tests.launchers import engines
 from tests.servers.tools import installed, need, run
 
@@ -19,7 +19,7 @@ GO_EXAMPLE = {"output", "up_to", "with_label"}
 
 
 def ours(sdk, *groups):
-    return {flag for group in groups or FLAGS[sdk] for flag in FLAGS[sdk][group].split()}
+    return {flag for group in groups or table(sdk) for flag in table(sdk)[group].split()}
 
 
 def output(*command):
