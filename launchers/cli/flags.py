@@ -38,7 +38,7 @@ class Sectioned(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[Any]] = {title: [] for title in ("Options", *_SECTIONS.values())}
         for param in self.get_params(ctx):
-            if record := param.get_help_record(ctx):
+            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
                 sections[getattr(param, "section", "Options")].append(record)
         for title in filter(sections.get, sections):
             with formatter.section(title):

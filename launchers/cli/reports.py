@@ -47,30 +47,52 @@ def show_reports(run: Callable[[], Sequence[LoadReport]], *, as_json: bool) -> N
 
 
 def _summarize(report: dict[str, Any], seconds: float) -> None:
-    table, skipped = report["table"], report["files_skipped"]
     if report["status"] == "failed":
         return
+    troubles = _counted(
+        report, files_set_aside="Set aside {file}.", rows_rejected="Rejected {record}."
+    )
     if running.is_quiet():
-        if report["rows_rejected"]:
-            say(f"{table}: rejected {plural(report['rows_rejected'], 'record')}.")
+        for line in troubles:
+            say(f"{report['table']}: {line}")
         return
     if report["status"] == "skipped":
-        say(f"Nothing new to load into {table}.")
+        say(f"Nothing new to load into {report['table']}.")
     else:
         rows, files = plural(report["rows_loaded"], "row"), plural(report["files_loaded"], "file")
-        say(f"Loaded {rows} from {files} into {table} in {seconds:.1f} s.")
+        say(f"Loaded {rows} from {files} into {report['table']} in {seconds:.1f} s.")
         columns = parse_schema(report["schema"])
         width = max((len(column.name) for column in columns[:_MOST_COLUMNS]), default=0)
         say_some([f"  {c.name:{width}}  {c.type_name}" for c in columns], _MOST_COLUMNS, "column")
-    if skipped:
-        say(f"Skipped {plural(skipped, 'file')} loaded before.")
-    if report["rows_rejected"]:
-        say(f"Rejected {plural(report['rows_rejected'], 'record')}.")
-    say_some(report["notes"], _MOST_NOTES, "note")
+    lines = _counted(
+        report,
+        rows_inserted="Inserted {row}.",
+        rows_updated="Updated {row}.",
+        rows_deleted="Deleted {row}.",
+        rows_stale="Passed over {row} that changed nothing, as when a later one has the same key.",
+        files_skipped="Skipped {file} loaded before.",
+    )
+    lines += troubles
+    for file in report["files"] if running.is_verbose() else ():
+        lines.append(
+            f"  {file['uri']}: {file['status']}, {plural(file['rows_loaded'] or 0, 'row')}"
+        )
+    say_some([*lines, *report["notes"]], _MOST_NOTES, "note")
     if report["status"] == "loaded":
         say(f"Load id: {report['load_id']}")
     if report["job_id"]:
         say(f"Job {report['job_id']} {report['job_url'] or ''}".rstrip())
+
+
+def _counted(report: dict[str, Any], **sentences: str) -> list[str]:
+    """The sentence for each count that is not zero."""
+    return [
+        sentence.format_map(
+            {noun: plural(report[name], noun) for noun in ("row", "record", "file")}
+        )
+        for name, sentence in sentences.items()
+        if report[name]
+    ]
 
 
 def say_some(lines: Sequence[str], most: int, noun: str) -> None:

@@ -129,6 +129,8 @@ def flag_pairs(arguments: Iterable[str]) -> list[tuple[str, str | None]]:
             pairs.append((name, value if equals else None))
         elif pairs and pairs[-1][1] is None:
             pairs[-1] = pairs[-1][0], word
+        elif word.startswith("-"):
+            raise UsageError(f"There is no option {word[:2]}. See --help.")
         else:
             raise UsageError(
                 "A word belongs to no option. Put the sources first, and write --name=value."

@@ -19,7 +19,8 @@ from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
 from beamload.transforms.loading import sequence
 from beamload.transforms.loading.checking import Check
-from beamload.transforms.records.errors import BeamloadError, LoadError, printable
+from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import BeamloadError, LoadError, UnavailableError, printable
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.staging.run import Run
 
@@ -45,7 +46,7 @@ def run_loads(loads: Sequence[TableLoad], place: Place, report: str | None) -> l
             if here:
                 stack.enter_context(runs[-1].held(options))
             else:
-                stack.callback(_clean_up, runs[-1], load)
+                stack.enter_context(_cleaned_up(runs[-1], options))
         return [runs[0].report_uri, *kept]
 
     def build(pipeline: Any) -> None:
@@ -131,9 +132,18 @@ def _are_idle(loads: Sequence[TableLoad], place: Place, steps: Steps) -> bool:
     return False
 
 
-def _clean_up(run: Run, load: TableLoad) -> None:
-    with suppress(LoadError):
-        run.clean_up(load.request.warehouse.options)
+@contextmanager
+def _cleaned_up(run: Run, access: Access) -> Iterator[None]:
+    may_be_running = False
+    try:
+        yield
+    except UnavailableError:
+        may_be_running = True
+        raise
+    finally:
+        if not may_be_running:
+            with suppress(LoadError):
+                run.clean_up(access)
 
 
 def _failed(

@@ -50,6 +50,14 @@ def test_completion(monkeypatch):
         assert [item.value for item in shell.get_completions(words, start)] == offered
 
 
+def test_the_summary_of_a_merge(write, database):
+    merge = "--to", database.to, "--table=t", "--if-exists=merge", "--key=id", "--order-by=v"
+    beamload("load", write("a.csv", "id,v\n1,1\n2,5\n"), *merge)
+    shown = beamload("load", write("b.csv", "id,v\n1,2\n2,4\n3,1\n"), *merge, "-v").out
+    assert "Inserted 1 row.\nUpdated 1 row.\nPassed over 1 row" in shown
+    assert "b.csv: loaded, 3 rows" in shown
+
+
 def test_quiet_and_verbose(database):
     assert beamload("load", "orders.csv", "--to", database.to, "-q") == Outcome(0, "", "")
     assert " into orders." in beamload("load", "orders.csv", "--to", database.to, "-v").err
