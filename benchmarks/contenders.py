@@ -1,159 +1,83 @@
-"""One timed process: `contenders.py NAME SOURCE OUTPUT [SCHEMA]` turns the source into files.
+"""One measured process: `contenders.py NAME SMALL SOURCE FOLDER` loads both into DuckDB.
 
-Each imports only what it uses, and prints how long that took.
+The small file takes the start-up, imports included. The CPU seconds of the second load, the peak
+megabytes and the rows are printed.
 """
 
+import contextlib
+import io
 import logging
 import os
+import re
 import sys
 import time
+from functools import partial
+from pathlib import Path
 
-WORKERS = len(os.sched_getaffinity(0))
-_DUCKDB_TYPES = {"INT64": "BIGINT", "NUMERIC": "DECIMAL(38,9)", "STRING": "VARCHAR", "DATE": "DATE"}
+import duckdb as engine
+
+LINEITEM = (
+    "l_orderkey:INT64,l_partkey:INT64,l_suppkey:INT64,l_linenumber:INT64,l_quantity:INT64,"
+    "l_extendedprice:NUMERIC,l_discount:NUMERIC,l_tax:NUMERIC,l_returnflag:STRING,"
+    "l_linestatus:STRING,l_shipdate:DATE,l_commitdate:DATE,l_receiptdate:DATE,"
+    "l_shipinstruct:STRING,l_shipmode:STRING,l_comment:STRING"
+)
 
 
-def imported():
-    print(time.monotonic() - STARTED, flush=True)
+def command(source, database, *flags):
+    from beamload.launchers.cli import main
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        main(["load", source, "--to", database, "--table", "t", *flags], standalone_mode=False)
 
 
-def columns(schema):
-    return dict(column.split(":") for column in schema.split(","))
-
-
-def run_beam(build, *flags):
+def transforms(source, database):
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 
+    from beamload.transforms import LoadFiles
+
     # It warns that its default mode is not parallel, though that gives each worker a thread.
     logging.getLogger("apache_beam.runners.portability.fn_api_runner").setLevel(logging.ERROR)
-    flags = ["--runner=FnApiRunner", f"--direct_num_workers={WORKERS}", *flags]
+    flags = ["--runner=FnApiRunner", f"--direct_num_workers={os.cpu_count()}"]
     pipeline = beam.Pipeline(options=PipelineOptions(flags))
-    build(pipeline)
+    pipeline | LoadFiles(source, database, "t")
     pipeline.run(test_runner_api=False).wait_until_finish()
 
 
-def beamload(source, output, schema=None):
-    from beamload.transforms import ReadFiles, StageParquet
-
-    imported()
-    reader = ReadFiles(source, schema=schema, max_bad_records=10**6)
-    run_beam(lambda pipeline: pipeline | reader | StageParquet(output))
-
-
-def beamload_command(source, output):
-    from beamload.launchers.cli import main
-
-    imported()
-    main(["load", source, "--to", f"{output}/w.duckdb"])
+def duckdb(source, database, sample=", sample_size = -1", columns="*"):
+    kind = re.findall("csv|json|parquet", Path(source).name)[-1]
+    reader = f"read_{kind}(?{sample * (kind != 'parquet')})"
+    with engine.connect(database, config={"autoinstall_known_extensions": False}) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        files = f"{source}/*" if Path(source).is_dir() else source
+        connection.execute(f"CREATE TABLE t AS SELECT {columns} FROM {reader}", [files])
 
 
-def beamload_command_again(database, output):
-    import shutil
-
-    shutil.copy(database, f"{output}/w.duckdb")
-    beamload_command(database.replace("old.duckdb", "ten.csv"), output)
+def with_total(row):
+    return row | {"total": row["price"] * row["quantity"], "status": row["status"].upper()}
 
 
-def import_beam(source, output):
-    import apache_beam  # noqa: F401
-
-    imported()
-
-
-def _duckdb(query, source, output, **parameters):
-    import duckdb
-
-    imported()
-    database = duckdb.connect(config={"autoinstall_known_extensions": False})
-    database.execute("SET enable_progress_bar = false")
-    parameters |= {"source": source, "output": f"{output}/all.parquet"}
-    database.execute(f"COPY (FROM {query}) TO $output", parameters)
-
-
-def duckdb(source, output, schema=None):
-    """With its defaults, which take a CSV file's types from a sample."""
-    if schema:
-        types = {name: _DUCKDB_TYPES[kind] for name, kind in columns(schema).items()}
-        return _duckdb("read_json($source, columns = $types)", source, output, types=types)
-    reader = "read_parquet" if source.endswith(".parquet") else "read_csv"
-    return _duckdb(f"{reader}($source)", source, output)
-
-
-def duckdb_all_rows(source, output):
-    reader = "read_csv" if source.endswith(".csv") else "read_json"
-    _duckdb(f"{reader}($source, sample_size = -1)", source, output)
-
-
-def _polars(source, output):
-    import polars
-
-    polars.scan_csv(source, try_parse_dates=True).sink_parquet(f"{output}/all.parquet")
-
-
-def polars(source, output):
-    import polars  # noqa: F401
-
-    imported()
-    _polars(source, output)
-
-
-def polars_in_beam(source, output):
-    """A floor for any loader on Beam: the fastest peer as the only step, with no checks."""
-    import apache_beam as beam
-    import polars  # noqa: F401
-
-    imported()
-    run_beam(lambda p: p | beam.Impulse() | beam.Map(lambda _: _polars(source, output)))
-
-
-def dlt(source, output):
-    """Its Arrow path."""
-    os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
-    import dlt
-    import pyarrow.csv
-
-    imported()
-    destination = dlt.destinations.filesystem(output)
-    pipeline = dlt.pipeline("rows", pipelines_dir=f"{output}/_work", destination=destination)
-    batches = (batch for batch in pyarrow.csv.open_csv(source))
-    pipeline.run(batches, table_name="rows", loader_file_format="parquet")
-
-
-def _listen_on_loopback():
-    """Beam's servers for worker processes bind every address, and have no option for it."""
-    from grpc._server import _Server
-
-    bind = _Server.add_insecure_port
-    _Server.add_insecure_port = lambda server, at: bind(server, at.replace("[::]", "localhost"))
-
-
-def _to_json(read, output):
-    import json
-
-    import apache_beam as beam
-
-    imported()
-    _listen_on_loopback()
-    write = beam.Map(json.dumps, default=str) | beam.io.WriteToText(f"{output}/part", ".jsonl")
-    run_beam(lambda p: p | read(beam) | write, "--direct_running_mode=multi_processing")
-
-
-def beam_text(source, output, schema):
-    import csv
-
-    kinds = columns(schema)
-
-    def parse(line):
-        cells = zip(kinds.items(), next(csv.reader([line])), strict=True)
-        return {name: int(cell) if kind == "INT64" else cell for (name, kind), cell in cells}
-
-    _to_json(lambda b: b.io.ReadFromText(source, skip_header_lines=1) | b.Map(parse), output)
-
-
-def beam_avro(source, output):
-    _to_json(lambda beam: beam.io.ReadFromAvro(source), output)
-
+CONTENDERS = {
+    "command": command,
+    "transforms": transforms,
+    "duckdb": duckdb,
+    "declared": lambda *where: command(*where, "--schema", LINEITEM),
+    "sampled": partial(duckdb, sample=""),
+    "rows": lambda *where: command(*where, "--transform", f"{__file__}:with_total"),
+    "sql": partial(duckdb, columns="* REPLACE (upper(status) AS status), price * quantity"),
+}
 
 if __name__ == "__main__":
-    STARTED = time.monotonic()
-    globals()[sys.argv[1]](*sys.argv[2:])
+    name, small, source, folder = sys.argv[1:]
+    CONTENDERS[name](small, f"{folder}/small.duckdb")
+    started = time.process_time()
+    CONTENDERS[name](source, f"{folder}/w.duckdb")
+    seconds = time.process_time() - started
+    # Unlike getrusage, this does not count what the parent process had.
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    print(
+        seconds,
+        peak * 1024 / 1e6,
+        *engine.connect(f"{folder}/w.duckdb").sql("SELECT count(*) FROM t").fetchone(),
+    )

@@ -1,8 +1,9 @@
 """Parquet. A range of bytes has the row groups that start in it."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, BinaryIO
@@ -20,12 +21,13 @@ from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.profile import Profile, profile_of
 from beamload.transforms.stores import StoredFile
-from beamload.transforms.values.casting import note_null_items, unwrapped
+from beamload.transforms.values.arrow_text import unwrapped
+from beamload.transforms.values.casting import note_null_items
 from beamload.transforms.values.parsing import NANOSECONDS, Problem, Problems
 
 _BUFFERS = 64 << 20
 """Bytes read ahead, shared among the columns."""
-_MOST_ROWS = 1 << 16
+_FIRST_ROWS, _MOST_ROWS = 64, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,8 @@ class Parquet(Format):
                     columns = tuple(replace(c, untyped=False) for c in columns_of(file.schema))
                     profiles[file.schema] = profile_of(columns, file.uri)
                 scan.columns[file.uri] = tuple(profiles[file.schema].fields or ())
-                if names := file.columns_with_null_items():
-                    for batch in file.batches(file.reader, names):
+                if leaves := file.leaves_with_null_items():
+                    for batch, _ in file.batches(leaves):
                         note_null_items(profiles[file.schema], batch.to_struct_array())
             rows += sum(file.metadata.row_group(group).num_rows for group in file.groups)
             scan.first, scan.next = file.span
@@ -69,6 +71,7 @@ class _File:
     def __init__(self, source: Input) -> None:
         part, self.stream, self.uri = source.part, source.stream, source.part.file.uri
         self.metadata = metadata = pq.read_metadata(self.stream)
+        self.notes = metadata.metadata or {}
         # Nanoseconds reach only to 2262, and INT96 is how Spark writes 9999-12-31.
         self.reader = self.open("us")
         self.schema = self.reader.schema_arrow.remove_metadata()
@@ -100,43 +103,61 @@ class _File:
             arrow_extensions_enabled=True,
         )
 
-    def batches(self, reader: pq.ParquetFile, names: list[str] | None) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, leaves: list[int] | None, *, nanoseconds: bool = False
+    ) -> Iterator[tuple[pa.RecordBatch, Problems]]:
+        """Encoded values may take next to no room, so each read is sized by the one before it."""
+        readers = [(self.reader.reader, leaves)]
+        if nanoseconds:
+            int96 = [n for n, leaf in enumerate(self.leaves) if _is_in(leaf, self.int96)]
+            readers.append((self.open("ns").reader, int96))
+        texts = any(leaf.physical_type == "BYTE_ARRAY" for leaf in self.leaves)
+        most, rows = _MOST_ROWS // (16 if texts else 1), _FIRST_ROWS
         for number in self.groups:
-            group = self.metadata.row_group(number)
-            rows = 2 * BLOCK_SIZE * group.num_rows // max(group.total_byte_size, 1)
-            # Encoded values may take next to no room, so their number is bounded too.
-            rows = max(min(rows, _MOST_ROWS, BLOCK_SIZE // 4 // max(len(self.leaves), 1)), 1)
-            left = group.num_rows
-            for batch in reader.iter_batches(rows, [number], names, False) if left else ():
+            left = self.metadata.row_group(number).num_rows
+            streams = [r.iter_batches(rows, [number], some, False) for r, some in readers if left]
+            for batch, *fine in zip(*streams, strict=True):
                 left -= len(batch)
-                yield batch
+                yield batch, _nanoseconds(batch, *fine) if fine else {}
+                fitting = BLOCK_SIZE * len(batch) // max(batch.get_total_buffer_size(), 1)
+                rows = max(min(fitting, most, 16 * rows), 1)
+                for reader, _ in readers:
+                    reader.set_batch_size(rows)
             if left:
                 raise OSError(f"row group {number + 1} has other than the rows that it states")
 
-    def columns_with_null_items(self) -> list[str]:
-        """The columns whose arrays may hold nulls, as far as the footer tells."""
-        paths = [
-            leaf.path
-            for number, leaf in enumerate(self.leaves)
-            if leaf.max_repetition_level
-            and any(_has_nulls(self.metadata.row_group(g).column(number)) for g in self.groups)
-        ]
-        return [name for name in self.schema.names if any(p.startswith(name) for p in paths)]
+    def leaves_with_null_items(self) -> list[int]:
+        """The smallest leaf of each array that may hold nulls, as far as the footer tells."""
+        arrays = defaultdict[str, list[int]](list)
+        for number, leaf in enumerate(self.leaves):
+            if leaf.max_repetition_level:
+                arrays[leaf.path.rpartition(".list.")[0] or leaf.path].append(number)
+        groups = [self.metadata.row_group(group) for group in self.groups]
+        return sorted(
+            min(leaves, key=lambda n: groups[0].column(n).total_uncompressed_size)
+            for leaves in arrays.values()
+            if all(any(_has_nulls(group.column(n)) for group in groups) for n in leaves)
+        )
+
+
+def _is_in(leaf: pq.ColumnSchema, names: list[str]) -> bool:
+    return any(leaf.path == name or leaf.path.startswith(f"{name}.") for name in names)
 
 
 def _raw(source: Input, truncate: bool) -> Iterator[Raw]:
     with _explained(source.part.file):
         file, number = _File(source), source.part.line or 1
-        fine = file.batches(file.open("ns"), file.int96) if file.int96 and not truncate else None
-        for batch in file.batches(file.reader, None):
-            problems = _nanoseconds(batch, next(fine)) if fine else {}
+        for batch, problems in file.batches(None, nanoseconds=bool(file.int96) and not truncate):
             raw = Raw(_validated(batch), Origins.run(file.uri, number, len(batch)), problems)
-            yield check_calendar(raw, file.metadata.metadata or {})
+            yield check_calendar(raw, file.notes)
             number += len(batch)
 
 
 def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Arrow's reader trusts the file. Text that is not UTF-8 goes on as bytes, to be rejected."""
+    with suppress(pa.ArrowInvalid):
+        batch.validate(full=True)
+        return batch
     for place, column in enumerate(batch.columns):
         try:
             column.validate(full=True)

@@ -12,7 +12,8 @@ from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import is_list
 from beamload.transforms.schema.binding import Rule
-from beamload.transforms.values.casting import cast_columns, unwrapped
+from beamload.transforms.values.arrow_text import unwrapped
+from beamload.transforms.values.casting import cast_columns
 from beamload.transforms.values.parsing import Problems
 from beamload.transforms.values.rejecting import rows_as_json
 

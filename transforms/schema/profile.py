@@ -74,7 +74,7 @@ def profile_of(columns: Schema, file: str = "") -> Profile:
     keys = source_keys(column.name for column in columns)
     fields = {}
     for rank, (key, column) in enumerate(zip(keys, columns, strict=True)):
-        profile = fields[key] = _typed(column, (file, 0, rank))
+        profile = fields[key] = typed_profile(column, (file, 0, rank))
         profile.source, profile.untyped = source_of(column), column.untyped
     return Profile((file, 0, 0), fields=fields)
 
@@ -87,9 +87,9 @@ def source_of(column: Column) -> str | None:
     )
 
 
-def _typed(column: Column, first: tuple[str, int, int]) -> Profile:
+def typed_profile(column: Column, first: tuple[str, int, int]) -> Profile:
     if column.mode == "REPEATED":
-        return Profile(first, items=_typed(column.element, first))
+        return Profile(first, items=typed_profile(column.element, first))
     if column.type == "STRUCT":
         return replace(profile_of(column.fields, first[0]), first=first)
     if column.type == "NULL" or (column.untyped and not column.longest):

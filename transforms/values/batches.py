@@ -3,9 +3,12 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import chain
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +17,28 @@ import pyarrow as pa
 from beamload.transforms.records.errors import LoadError, UsageError, excerpt
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.records.rejects import Originals, Reject
-from beamload.transforms.schema.arrow_types import columns_of
+from beamload.transforms.schema.arrow_types import column_of, columns_of
 from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema, decimal_column
+from beamload.transforms.schema.forms import matches
 from beamload.transforms.schema.inference import Spelling
+from beamload.transforms.schema.names import source_keys
 from beamload.transforms.schema.numbers import INT64_RANGE, digits_of
-from beamload.transforms.schema.profile import MAX_DEPTH, Profile, profile_of, source_of
-from beamload.transforms.values.casting import cast_columns, cast_members, note_null_items
+from beamload.transforms.schema.profile import (
+    MAX_DEPTH,
+    Profile,
+    profile_of,
+    source_of,
+    typed_profile,
+)
+from beamload.transforms.values.casting import (
+    cast_array,
+    cast_columns,
+    cast_values,
+    note_null_items,
+)
 from beamload.transforms.values.json_text import to_json
+from beamload.transforms.values.parsing import Problems
 from beamload.transforms.values.rejecting import rows_as_json, set_aside
 
 # In this order, since a bool is an int and a datetime a date.
@@ -35,6 +52,16 @@ _SCALARS: list[tuple[Any, str]] = [
     (time, "TIME"),
     (bytes | bytearray, "BYTES"),
 ]
+_NATIVE = {
+    type(None): pa.null(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    date: pa.date32(),
+}
+_SHORT_DECIMAL = r"-?\d{1,19}(?:\.\d{1,18})?|-?\d(?:\.\d{1,8})?E-1?\d"
 
 
 class Settled(NamedTuple):
@@ -83,13 +110,29 @@ def from_rows(
     truncate: bool,
 ) -> Settled:
     """A column of `before` keeps its type as long as its values are still of that kind."""
-    profile = Profile(fields={})
-    _note_values(profile, rows, 0)
+    fields: dict[str, Profile] = {}
+    profile, lists = Profile(fields=fields), _members(rows)
+    natives = {key: _native(values, 0) for key, values in lists.items()}
+    for rank, (key, native) in enumerate(natives.items()):
+        child = Profile(("", 0, rank))
+        if native is None:
+            _note_values(child, lists[key], 1)
+        else:
+            child = typed_profile(column_of(pa.field(key, native.type)), child.first)
+            note_null_items(child, native)
+        fields[key] = child
     _note_sources(profile, before)
-    fields = profile.fields or {}
     kept = tuple(_loosened(c) for c in before if c.name in fields and _is_still(c, fields[c.name]))
     rules = _rules(profile, declared, kept, truncate)
-    arrays, problems = cast_members(rows, rules)
+    arrays, problems = [], Problems()
+    for rule in rules:
+        key = rule.sources[0] if rule.sources else ""
+        if (native := natives.get(key)) is not None and native.type == rule.column.arrow_type:
+            array, found = cast_array(native, rule)
+        else:
+            array, found = cast_values(lists[key] if rule.sources else [None] * len(rows), rule)
+        arrays.append(array)
+        problems = found | problems
     return Settled(*set_aside(_batch(arrays, rules, len(rows)), origins, problems, as_json(rows)))
 
 
@@ -121,6 +164,54 @@ def _note_sources(profile: Profile, before: Schema) -> None:
             _note_sources(child, column.fields)
 
 
+def _members(rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    keys = list(rows[0] if rows else ())
+    columns = None
+    if set(map(type, rows)) == {dict} and set(map(len, rows)) == {len(keys)}:
+        with suppress(KeyError):
+            columns = {key: list(map(itemgetter(key), rows)) for key in keys}
+    if columns is None:
+        columns = {key: [row.get(key) for row in rows] for key in dict.fromkeys(chain(*rows))}
+    for key in columns:
+        if not isinstance(key, str):
+            raise LoadError(f"A row has the key {excerpt(key)}, which is not a string.")
+    return columns
+
+
+def _native(values: list[Any], depth: int) -> pa.Array | None:
+    """Values of one plain type as an array. None if they need to be looked at one by one."""
+    kinds = set(map(type, values))
+    nulls = pa.array([value is None for value in values]) if type(None) in kinds else None
+    kind, *others = kinds - {type(None)} or [type(None)]
+    if others or depth >= MAX_DEPTH:
+        return None
+    if kind is dict:
+        members = _members([value or {} for value in values] if nulls else values)
+        arrays = [_native(member, depth + 1) for member in members.values()]
+        if (
+            arrays
+            and all(array is not None for array in arrays)
+            and tuple(members) == source_keys(members)
+        ):
+            return pa.StructArray.from_arrays(arrays, list(members), mask=nulls)
+    if kind is list:
+        lists = [value or () for value in values] if nulls else values
+        items = _native(list(chain(*lists)), depth + 1)
+        if items is not None and not pa.types.is_list(items.type):
+            offsets = np.cumsum([0, *map(len, lists)], dtype=np.int32)
+            return pa.ListArray.from_arrays(offsets, items, mask=nulls)
+    with suppress(pa.ArrowInvalid, OverflowError, UnicodeError):
+        if kind is Decimal:
+            texts = pa.array([None if v is None else str(v) for v in values], pa.string())
+            if not matches(texts, _SHORT_DECIMAL).false_count:
+                return texts.cast(Column("", "NUMERIC").arrow_type)
+        if kind is datetime and len(zoned := {v.tzinfo is not None for v in values if v}) == 1:
+            return pa.array(values, pa.timestamp("us", "UTC" if True in zoned else None))
+        if kind in _NATIVE:
+            return pa.array(values, _NATIVE[kind])
+    return None
+
+
 def _note_values(profile: Profile, values: Sequence[Any], depth: int) -> None:
     by_type = defaultdict(list)
     for value in values:
@@ -131,11 +222,9 @@ def _note_values(profile: Profile, values: Sequence[Any], depth: int) -> None:
             profile.types.add(Column("", "JSON"))
         elif issubclass(kind, Mapping):
             profile.fields = profile.fields or {}
-            for key in {key: None for value in group for key in value}:
-                if not isinstance(key, str):
-                    raise LoadError(f"A row has the key {excerpt(key)}, which is not a string.")
+            for key, members in _members(group).items():
                 child = profile.fields.setdefault(key, Profile(("", 0, len(profile.fields))))
-                _note_values(child, [value.get(key) for value in group], depth + 1)
+                _note_values(child, members, depth + 1)
         elif issubclass(kind, list | tuple):
             items = [item for value in group for item in value]
             profile.items = profile.items or Profile()

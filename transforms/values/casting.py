@@ -1,10 +1,8 @@
 """Arrow arrays and Python values to a rule's column, without loss or with a problem."""
 
 import re
-import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -14,10 +12,11 @@ import pyarrow.compute as pc
 from beamload.transforms.records.errors import excerpt
 from beamload.transforms.schema.arrow_types import is_list
 from beamload.transforms.schema.binding import Rule
-from beamload.transforms.schema.columns import DECIMALS, TYPE_KEY, Column
+from beamload.transforms.schema.columns import DECIMALS, Column
 from beamload.transforms.schema.inference import MOMENT_TYPES, NUMBER_TYPES, Spelling
 from beamload.transforms.schema.names import source_keys
 from beamload.transforms.schema.profile import Profile
+from beamload.transforms.values.arrow_text import as_text, is_json_field, json_texts, unwrapped
 from beamload.transforms.values.json_text import parse_json, to_json, to_text
 from beamload.transforms.values.parsing import (
     NANOSECONDS,
@@ -49,7 +48,7 @@ def cast_columns(
         if place is None:
             array, found = cast_array(pa.nulls(rows), rule)
         else:
-            array, found = cast_array(arrays[place], rule, is_json=_is_json(fields[place]))
+            array, found = cast_array(arrays[place], rule, is_json=is_json_field(fields[place]))
         results.append(array)
         problems = found | problems
     return results, problems
@@ -75,6 +74,10 @@ def cast_array(values: pa.Array, rule: Rule, *, is_json: bool = False) -> Cast:
         is_text = kind in (pa.string(), pa.binary()) and _only_text(rule)
         if column.type != "JSON" or is_json or is_text:
             return checked(*cast_scalars(values, column, rule.spelling), column)
+    if column.mode != "REPEATED" and (
+        column.type == "JSON" or (column.type == "STRING" and pa.types.is_nested(kind))
+    ):
+        return checked(json_texts(values, is_json=is_json), {}, column)
     return cast_values(python_values(values, is_json=is_json), rule)
 
 
@@ -123,31 +126,8 @@ def cast_members(
 
 
 def python_values(values: pa.Array, *, is_json: bool = False) -> list[Any]:
-    """Values for `to_json`. Times are text, since Python has no nanoseconds or year 10000."""
-    values = unwrapped(values)
-    kind = values.type
-    if pa.types.is_struct(kind):
-        keys = source_keys(field.name for field in kind)
-        members = [
-            python_values(child, is_json=_is_json(field))
-            for child, field in zip(values.flatten(), kind, strict=True)
-        ]
-        valid = values.is_valid().to_pylist()
-        return [
-            {key: member[row] for key, member in zip(keys, members, strict=True)} if ok else None
-            for row, ok in enumerate(valid)
-        ]
-    if is_list(kind):
-        items = iter(python_values(values.flatten(), is_json=is_json))
-        lengths = pc.list_value_length(values).to_pylist()
-        return [None if n is None else [next(items) for _ in range(n)] for n in lengths]
-    if pa.types.is_interval(kind):
-        return [
-            v and f"P{v.months}M{v.days}DT{to_text(Decimal(v.nanoseconds).scaleb(-9))}S"
-            for v in values.to_pylist()
-        ]
-    plain = (_as_text(values) if pa.types.is_temporal(kind) else values).to_pylist()
-    return [_parsed(text) for text in plain] if is_json else list(plain)
+    """As JSON has them. Times are text, since Python has no nanoseconds or year 10000."""
+    return [text and parse_json(text) for text in json_texts(values, is_json=is_json).to_pylist()]
 
 
 def note_null_items(profile: Profile, values: pa.Array) -> None:
@@ -194,7 +174,7 @@ def cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
         return pa.nulls(len(values), target), problems
     # Through text, so that there is one judge of what fits.
     plain = Spelling(date_format=spelling.date_format, truncate=spelling.truncate)
-    return parse_texts(_as_text(values), column, plain)
+    return parse_texts(as_text(values), column, plain)
 
 
 def _decimals(floats: pa.Array, scale: int, target: pa.DataType) -> pa.Array:
@@ -257,29 +237,6 @@ def _cast_times(values: pa.Array, column: Column, truncate: bool) -> Cast:
         outside = pa.array((numbers < 0) | (numbers >= 86_400_000_000))
         return result, problems | problems_where(outside, counts, column, "is not a time of day")
     return result, problems | outside_the_calendar(result, column)
-
-
-def _as_text(values: pa.Array) -> pa.Array:
-    kind = values.type
-    if pa.types.is_duration(kind):
-        places = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
-        counts = values.view(pa.int64()).to_pylist()
-        seconds = [None if n is None else Decimal(n).scaleb(-places) for n in counts]
-        texts = [None if s is None else f"{'-' * (s < 0)}PT{to_text(abs(s))}S" for s in seconds]
-        return pa.array(texts, pa.string())
-    if pa.types.is_timestamp(kind) and kind.tz:
-        values = values.view(pa.timestamp(kind.unit, "UTC"))
-    if pa.types.is_floating(kind):
-        values = values.cast(pa.float64())
-    texts = values.cast(pa.string())
-    if pa.types.is_decimal(kind):
-        # Arrow pads a decimal to its scale, and writes a small one as 1E-9.
-        small = pc.match_substring(texts, "E").fill_null(False)
-        if kind.scale > 0:
-            texts = pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
-        spelled = [to_text(value) for value in values.filter(small).to_pylist()]
-        return pc.replace_with_mask(texts, small, pa.array(spelled, pa.string()))
-    return texts
 
 
 def _cast_list(values: pa.Array, rule: Rule) -> Cast:
@@ -372,17 +329,6 @@ def _shown(value: Any) -> str:
         return repr(value)
 
 
-def _parsed(text: str | None) -> Any:
-    try:
-        return None if text is None else parse_json(text)
-    except ValueError:
-        return text
-
-
-def _is_json(field: pa.Field) -> bool:
-    return isinstance(field.type, pa.JsonType) or (field.metadata or {}).get(TYPE_KEY) == b"JSON"
-
-
 def _holds_json(rule: Rule) -> bool:
     return any(column.type == "JSON" for column in rule.profile.types)
 
@@ -393,27 +339,3 @@ def _only_text(rule: Rule) -> bool:
     return not (profile.strings or profile.items or profile.fields is not None) and all(
         column.type == "STRING" for column in profile.types
     )
-
-
-def unwrapped(values: pa.Array) -> pa.Array:
-    """The same values without Arrow's alternative layouts."""
-    kind = values.type
-    if isinstance(kind, pa.UuidType):
-        texts = [raw and str(uuid.UUID(bytes=raw)) for raw in values.storage.to_pylist()]
-        return pa.array(texts, pa.string())
-    if isinstance(kind, pa.Bool8Type):
-        return values.storage.cast(pa.bool_())
-    if isinstance(kind, pa.BaseExtensionType):
-        return unwrapped(values.storage)
-    if pa.types.is_dictionary(kind):
-        return unwrapped(values.dictionary_decode())
-    if pa.types.is_run_end_encoded(kind):
-        return unwrapped(pc.run_end_decode(values))
-    if pa.types.is_map(kind):
-        entry = pa.struct([kind.key_field.with_name("key"), kind.item_field.with_name("value")])
-        return values.view(pa.list_(pa.field("entries", entry, nullable=False)))
-    if kind in (pa.large_string(), pa.string_view()):
-        return values.cast(pa.string())
-    if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
-        return values.cast(pa.binary())
-    return values

@@ -5,9 +5,7 @@ import pyarrow as pa
 
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.records.rejects import Originals, Reject
-from beamload.transforms.schema.names import source_keys
-from beamload.transforms.values.casting import python_values
-from beamload.transforms.values.json_text import to_json
+from beamload.transforms.values.arrow_text import json_texts
 from beamload.transforms.values.parsing import Problems
 
 
@@ -33,9 +31,6 @@ def set_aside(
 
 def rows_as_json(batch: pa.RecordBatch) -> Originals:
     def originals(rows: list[int]) -> list[bytes]:
-        keys = source_keys(batch.schema.names)
-        columns = [python_values(column) for column in batch.take(rows).columns]
-        records = (dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True))
-        return [to_json(record).encode() for record in records]
+        return list(json_texts(batch.take(rows).to_struct_array()).cast(pa.binary()).to_pylist())
 
     return originals

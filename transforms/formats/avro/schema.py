@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beamload.transforms.schema.profile import MAX_COLUMNS
-from beamload.transforms.values.casting import python_values
-from beamload.transforms.values.json_text import to_json, to_text
+from beamload.transforms.values.arrow_text import json_texts
+from beamload.transforms.values.json_text import to_text
 
 _PRIMITIVES = {
     "null": pa.null(),
@@ -147,9 +147,7 @@ class AvroSchema:
             for is_kind in (pa.types.is_integer, pa.types.is_floating, pa.types.is_string):
                 if all(is_kind(array.type) for array in arrays):
                     return pc.coalesce(*arrays)
-            rows = zip(*map(python_values, arrays), strict=True)
-            found = (next((to_json(v) for v in row if v is not None), None) for row in rows)
-            return _as_json(pa.array(found, pa.string()))
+            return _as_json(pc.coalesce(*map(json_texts, arrays)))
 
         return Plain(schemas, pa.struct({f"f{n}": b.type for n, b in enumerate(filled)}), restore)
 

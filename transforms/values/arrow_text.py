@@ -1,0 +1,122 @@
+"""Arrow arrays as text and as JSON, a whole array at a time."""
+
+import json
+import uuid
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beamload.transforms.schema.arrow_types import is_list
+from beamload.transforms.schema.columns import TYPE_KEY
+from beamload.transforms.schema.names import source_keys
+from beamload.transforms.values.json_text import parse_json, to_json, to_text
+
+
+def json_texts(values: pa.Array, *, is_json: bool = False) -> pa.Array:
+    """Compact JSON, and null for a null. What JSON has no type for becomes a string."""
+    values = unwrapped(values)
+    kind = values.type
+    if pa.types.is_struct(kind):
+        pieces: list[str | pa.Array] = []
+        for key, field, child in zip(
+            source_keys(f.name for f in kind), kind, values.flatten(), strict=True
+        ):
+            member = json_texts(child, is_json=is_json_field(field)).fill_null("null")
+            pieces += [f"{',' * bool(pieces)}{to_json(key)}:", member]
+        return pc.binary_join_element_wise(
+            pc.if_else(values.is_valid(), "{", None), *pieces, "}", ""
+        )
+    if is_list(kind):
+        items = json_texts(values.flatten(), is_json=is_json).fill_null("null")
+        offsets = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0))).astype(
+            np.int32
+        )
+        lists = pa.ListArray.from_arrays(offsets, items, mask=values.is_null())
+        return pc.binary_join_element_wise("[", pc.binary_join(lists, ","), "]", "")
+    if is_json and kind == pa.string():
+        return pa.array(
+            [None if t is None else _mended(t) for t in values.to_pylist()], pa.string()
+        )
+    texts = as_text(values)
+    if pa.types.is_floating(kind):
+        odd = pc.invert(pc.is_finite(values.cast(pa.float64())))
+        return pc.if_else(odd, _quoted(texts), texts) if odd.true_count else texts
+    bare = pa.types.is_integer(kind) or pa.types.is_decimal(kind) or kind == pa.bool_()
+    return texts if bare else _quoted(texts)
+
+
+def _quoted(texts: pa.Array) -> pa.Array:
+    codes = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
+    special = codes[(codes < 32) | (codes == ord('"')) | (codes == ord("\\"))]
+    # The backslash comes first, as the highest.
+    for character in map(chr, np.flatnonzero(np.bincount(special))[::-1]):
+        texts = pc.replace_substring(texts, character, json.dumps(character)[1:-1])
+    return pc.binary_join_element_wise('"', texts, '"', "")
+
+
+def _mended(text: str) -> str:
+    try:
+        return to_json(parse_json(text))
+    except ValueError:
+        return to_json(text)
+
+
+def is_json_field(field: pa.Field) -> bool:
+    return isinstance(field.type, pa.JsonType) or (field.metadata or {}).get(TYPE_KEY) == b"JSON"
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if kind == pa.binary():
+        return pa.array([raw and to_text(raw) for raw in values.to_pylist()], pa.string())
+    if pa.types.is_interval(kind):
+        spans = [
+            v and f"P{v.months}M{v.days}DT{to_text(Decimal(v.nanoseconds).scaleb(-9))}S"
+            for v in values.to_pylist()
+        ]
+        return pa.array(spans, pa.string())
+    if pa.types.is_duration(kind):
+        places = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
+        counts = values.view(pa.int64()).to_pylist()
+        seconds = [None if n is None else Decimal(n).scaleb(-places) for n in counts]
+        texts = [None if s is None else f"{'-' * (s < 0)}PT{to_text(abs(s))}S" for s in seconds]
+        return pa.array(texts, pa.string())
+    if pa.types.is_timestamp(kind) and kind.tz:
+        values = values.view(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_floating(kind):
+        values = values.cast(pa.float64())
+    texts = values.cast(pa.string())
+    if pa.types.is_decimal(kind):
+        # Arrow pads a decimal to its scale, and writes a small one as 1E-9.
+        small = pc.match_substring(texts, "E").fill_null(False)
+        if kind.scale > 0:
+            texts = pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
+        spelled = [to_text(value) for value in values.filter(small).to_pylist()]
+        return pc.replace_with_mask(texts, small, pa.array(spelled, pa.string()))
+    return texts
+
+
+def unwrapped(values: pa.Array) -> pa.Array:
+    """The same values without Arrow's alternative layouts."""
+    kind = values.type
+    if isinstance(kind, pa.UuidType):
+        texts = [raw and str(uuid.UUID(bytes=raw)) for raw in values.storage.to_pylist()]
+        return pa.array(texts, pa.string())
+    if isinstance(kind, pa.Bool8Type):
+        return values.storage.cast(pa.bool_())
+    if isinstance(kind, pa.BaseExtensionType):
+        return unwrapped(values.storage)
+    if pa.types.is_dictionary(kind):
+        return unwrapped(values.dictionary_decode())
+    if pa.types.is_run_end_encoded(kind):
+        return unwrapped(pc.run_end_decode(values))
+    if pa.types.is_map(kind):
+        entry = pa.struct([kind.key_field.with_name("key"), kind.item_field.with_name("value")])
+        return values.view(pa.list_(pa.field("entries", entry, nullable=False)))
+    if kind in (pa.large_string(), pa.string_view()):
+        return values.cast(pa.string())
+    if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return values.cast(pa.binary())
+    return values
