@@ -76,8 +76,5 @@ if __name__ == "__main__":
     seconds = time.process_time() - started
     # Unlike getrusage, this does not count what the parent process had.
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    print(
-        seconds,
-        peak * 1024 / 1e6,
-        *engine.connect(f"{folder}/w.duckdb").sql("SELECT count(*) FROM t").fetchone(),
-    )
+    ((rows,),) = engine.connect(f"{folder}/w.duckdb").execute("SELECT count(*) FROM t").fetchall()
+    print(seconds, peak * 1024 / 1e6, rows)
