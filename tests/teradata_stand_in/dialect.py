@@ -84,6 +84,10 @@ def check(tree, target, tables):
         for column in () if setting or subquery else node.find_all(exp.Column):
             if column.name.lower() in lobs:
                 raise Refused(5690, column.name)
+    for select in {window.parent_select for window in tree.find_all(exp.Window)}:
+        for column in (c for value in select.expressions for c in value.find_all(exp.Column)):
+            if column.name.lower() in lobs:
+                raise Refused(5690, f"{column.name} beside a window")
     for case in tree.find_all(exp.Case):
         for value in [branch.args["true"] for branch in case.args["ifs"]] + [case.args["default"]]:
             if isinstance(value, exp.Column) and value.name.lower() in lobs:

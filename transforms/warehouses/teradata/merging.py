@@ -2,16 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses.base import Plan
 from beamload.transforms.warehouses.ledger import Load
-from beamload.transforms.warehouses.merging import GONE, NEW, OLD, Merge, duplicate_keys_error
+from beamload.transforms.warehouses.merging import (
+    GONE,
+    LAYOUT,
+    NEW,
+    OLD,
+    Merge,
+    duplicate_keys_error,
+)
 from beamload.transforms.warehouses.teradata.alterations import alterations
 from beamload.transforms.warehouses.teradata.bulk import (
     DIGEST,
     IS_DATA,
+    NUMBER,
     Share,
     count_error,
     scratch_columns,
@@ -19,7 +28,7 @@ from beamload.transforms.warehouses.teradata.bulk import (
 )
 from beamload.transforms.warehouses.teradata.catalog import Catalog, Layout
 from beamload.transforms.warehouses.teradata.sql import names, quoted
-from beamload.transforms.warehouses.teradata.types import LOBS, Native, for_scratch, grown
+from beamload.transforms.warehouses.teradata.types import Native, for_scratch, grown
 
 _EXAMPLES = 5
 _IS_GONE = f"{NEW}.{quoted(GONE.name)} = 1"
@@ -32,32 +41,33 @@ class Merger:
         self._catalog, self._session, self._merge = catalog, catalog.session, merge
         self._widths, key = widest(shares), [column.name for column in merge.key]
         columns = scratch_columns(plan.columns, self._widths, digest=bool(merge.order))
-        self._staged, listed = (
-            catalog.scratch(plan.run, columns, key),
-            names(c.name for c in columns),
-        )
+        self._staged = catalog.scratch(plan.run, columns, key)
+        others, number = names(c.name for c in columns if c.name != NUMBER), quoted(NUMBER)
         rows = self._session.run_together(
-            f"INSERT INTO {self._staged} ({listed}) SELECT {listed} FROM {s.table} WHERE {IS_DATA}"
-            for s in shares
+            f"INSERT INTO {self._staged} ({number}, {others}) "
+            f"SELECT {number} + {start}, {others} FROM {share.table} WHERE {IS_DATA}"
+            for share, start in zip(
+                shares, accumulate([0, *(s.rows for s in shares)]), strict=False
+            )
         )
         if rows != plan.load.rows_loaded:
             raise count_error(catalog.name, plan.load.rows_loaded, rows)
         for query in merge.conflicts(self._staged, f"{NEW}.{quoted(DIGEST)}", quoted):
-            if examples := self._session.rows(
-                f"SELECT TOP {_EXAMPLES} * FROM ({query}) AS c ORDER BY 1"
-            ):
+            some = f"SELECT TOP {_EXAMPLES} * FROM ({query}) AS c ORDER BY 1"
+            if examples := self._session.rows(some):
                 raise duplicate_keys_error(catalog.options, examples)
-        by_name = {column.name: column for column in columns}
-        self._flags = [f"_beamload_has_{number}" for number in range(len(merge.groups))]
-        for name in (name for group in merge.groups for name in group.names):
-            if Native.of(by_name[name]).name in LOBS:
-                raise LoadError(
-                    f"Only some of the files have {name}, whose values are too long for Teradata "
-                    "to choose among. Merge those files in a load of their own."
-                )
-        self._kept = [column.name for column in (*merge.key, *merge.values, GONE)] + self._flags
-        kept = tuple(by_name.get(name, Column(name, "INT64")) for name in self._kept)
-        self._changes = catalog.scratch(plan.run, kept, key)
+        # The columns that every file has, and then each group of the others.
+        groups = [group.names for group in merge.groups]
+        common = tuple(c.name for c in merge.values if not any(c.name in some for some in groups))
+        self._parts = [common, *groups]
+        self._flags = [f"_beamload_has_{n}" for n in range(len(groups))]
+        data = (
+            column
+            for column in columns
+            if column.name not in (NUMBER, DIGEST, GONE.name, LAYOUT.name)
+        )
+        marks = (Column(name, "INT64") for name in (GONE.name, *self._flags))
+        self._changes = catalog.scratch(plan.run, (*data, *marks), key)
 
     def preparations(self, era: int) -> list[str]:
         """The DDL that the table of deleted keys needs before `apply`."""
@@ -83,9 +93,8 @@ class Merger:
         """Under the lock. With no `layout`, the table is new. Gives the load with its counts."""
         catalog, run, merge, changes = self._catalog, self._session.run, self._merge, self._changes
         remembers = merge.order and catalog.layout(catalog.work_database, catalog.tombstones_name)
-        dead, listed = catalog.tombstones if remembers else None, names(self._kept)
-        query = merge.changes(self._staged, table if layout else None, dead, era, quoted)
-        live = run(f"INSERT INTO {changes} ({listed}) SELECT {listed} FROM ({query}) AS c")
+        dead = catalog.tombstones if remembers else None
+        live = run(self._choosing(table if layout else None, dead, era))
         same, source = merge.same_key(OLD, quoted), f"{changes} AS {NEW}"
         is_known = f"EXISTS (SELECT 1 FROM {table} AS {OLD} WHERE {same})"
         gone = f"{NEW}.{quoted(GONE.name)}"
@@ -104,6 +113,32 @@ class Merger:
             load, rows_inserted=live - updated, rows_updated=updated, rows_deleted=deleted
         )
 
+    def _choosing(self, table: str | None, tombstones: str | None, era: int) -> str:
+        """Only rows' numbers go through the windows, which take no large object."""
+        merge, number = self._merge, quoted(NUMBER)
+        rows = tuple(Column(f"_beamload_row_{n}", "INT64") for n in range(len(self._parts)))
+        groups = (g._replace(names=(r.name,)) for g, r in zip(merge.groups, rows[1:], strict=True))
+        steering = dict.fromkeys(c.name for c in (*merge.key, *merge.order, *merge.extra_columns))
+        numbers = ", ".join(f"{number} AS {quoted(row.name)}" for row in rows)
+        chosen = replace(merge, values=rows, groups=tuple(groups)).changes(
+            f"(SELECT {names(steering)}, {numbers} FROM {self._staged})",
+            table,
+            tombstones,
+            era,
+            quoted,
+        )
+        sources = dict.fromkeys([*(c.name for c in merge.key), GONE.name, *self._flags], NEW)
+        joins = ""
+        for n, (row, part) in enumerate(zip(rows, self._parts, strict=True)):
+            sources |= dict.fromkeys(part, f"s{n}")
+            joins += f" LEFT JOIN {self._staged} AS s{n} ON {merge.same_key(f's{n}', quoted)}"
+            joins += f" AND s{n}.{number} = {NEW}.{quoted(row.name)}"
+        values = ", ".join(f"{alias}.{quoted(name)}" for name, alias in sources.items())
+        return (
+            f"INSERT INTO {self._changes} ({names(sources)}) "
+            f"SELECT {values} FROM ({chosen}) AS {NEW}{joins}"
+        )
+
     def _upsert(self, table: str, layout: Layout | None, is_known: str) -> list[str]:
         def settings(columns: Sequence[str]) -> str:
             return ", ".join(f"{quoted(name)} = {NEW}.{quoted(name)}" for name in columns)
@@ -111,7 +146,7 @@ class Merger:
         merge, source = self._merge, f"{self._changes} AS {NEW}"
         given, same = [c.name for c in (*merge.key, *merge.values)], merge.same_key(OLD, quoted)
         listed, values = names(given), names(given, f"{NEW}.")
-        common = [c.name for c in merge.values if not any(c.name in g.names for g in merge.groups)]
+        common = self._parts[0]
         if layout and not merge.groups and _allows_merge(layout, merge):
             update = f" WHEN MATCHED THEN UPDATE SET {settings(common)}" * bool(common)
             return [
@@ -119,12 +154,10 @@ class Merger:
                 f"WHEN NOT MATCHED THEN INSERT ({listed}) VALUES ({values})"
             ]
         # A CASE takes no large object, so each group of columns has an UPDATE of its own.
-        parts: list[tuple[Sequence[str], str]] = [(common, same)]
-        for group, flag in zip(merge.groups, self._flags, strict=True):
-            parts.append((group.names, f"{same} AND {NEW}.{flag} = 1"))
+        tests = [same, *(f"{same} AND {NEW}.{flag} = 1" for flag in self._flags)]
         updates = (
             f"UPDATE {OLD} FROM {table} AS {OLD}, {source} SET {settings(columns)} WHERE {where}"
-            for columns, where in parts
+            for columns, where in zip(self._parts, tests, strict=True)
             if columns and layout
         )
         insert = f"INSERT INTO {table} ({listed}) SELECT {values} FROM {source}"

@@ -105,8 +105,8 @@ def test_files_that_differ_in_a_large_object(teradata, load):
     load({"id": [1, 2], "v": [0, 0], "tags": [[1], [2]]}, **MERGE)
     load({"id": [1], "v": [1]}, {"id": [2], "tags": [[3]]}, **MERGE)
     assert rows(teradata) == [(1, 1, "[1]"), (2, 0, "[3]")]
-    with pytest.raises(LoadError, match="Only some of the files have text"):
-        load({"id": [1], "v": [1]}, {"id": [2], "text": ["x" * 40_000]}, **MERGE)
+    load({"id": [2], "v": [2]}, {"id": [2], "text": ["x" * 40_000]}, **MERGE)
+    assert rows(teradata) == [(1, 1, "[1]", None), (2, 2, "[3]", "x" * 40_000)]
 
 
 def test_deleted_keys_are_kept_in_the_work_database_and_follow_the_table(teradata, tmp_path):
