@@ -39,6 +39,10 @@ def test_azure_addresses_have_one_spelling(address):
             "abfss://My Space@westus-onelake.dfs.fabric.microsoft.com/L.Lakehouse/a",
             "az://westus-onelake.blob.fabric.microsoft.com/My Space/L.Lakehouse/a",
         ),
+        (
+            "https://onelake.dfs.fabric.microsoft.com/My%20Space/a",
+            "az://onelake.blob.fabric.microsoft.com/My Space/a",
+        ),
         ("file:///data/../a.csv", "/a.csv"),
     ],
 )
