@@ -112,8 +112,15 @@ def _shape(file: StoredFile, context: Context) -> Shape:
             raise refuse("is JSON with other than one object to a line")
         return Shape("json", (), kind.text.compression)
     dialect = kind.dialect
-    if dialect.data_line > 2:
-        raise refuse("has more than one line above its data")
+    oddities = {
+        "more than one line above its data": dialect.data_line > 2,
+        "escapes, or a separator of several bytes": dialect.masks,
+        "rows shorter than its header": dialect.short_width,
+        "a space after each separator": dialect.padded,
+        "comments": dialect.comment,
+    }
+    if oddity := next(filter(oddities.get, oddities), None):
+        raise refuse(f"has {oddity}")
     header = dialect.data_line == 2
     return Shape(
         "csv", dialect.keys, kind.text.compression, dialect.delimiter, dialect.quote, header

@@ -192,6 +192,8 @@ def test_local_files_and_our_own_reading_options_are_refused(teradata):
         ({"a.csv": "a\n1\n", "b.csv.gz": gzip.compress(b"a\n1\n")}, "differ in compression"),
         ({"a.csv": "a\n1\n".encode("utf-16")}, "utf-16"),
         ({"a.csv": "a;b\n1,5;x\n"}, "cannot read the values of a"),
+        ({"a.csv": "a||b\n1||x\n2||y\n"}, "separator of several bytes"),
+        ({"a.csv": "a, b\n1, x\n2, y\n"}, "a space after each separator"),
         ({"a.json": '[{"a": 1}]'}, "one object to a line"),
         ({"a.parquet": parquet({"a": [[1]]})}, "nested column a"),
         ({"a.parquet": parquet({"a": [1]}, compression="zstd")}, "ZSTD"),
