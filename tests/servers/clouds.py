@@ -2,13 +2,17 @@
 
 import base64
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from azure.storage.blob import BlobServiceClient, generate_container_sas
+from google.api_core.exceptions import NotFound
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import bigquery, storage
 
 from beamload.transforms import stores
+from beamload.transforms.warehouses.bigquery.service import Service
+from tests.servers import googlesql
 
 AZURE_KEYS = {name: base64.b64encode(name.encode() * 8).decode() for name in ("first", "second")}
 
@@ -106,6 +110,22 @@ class BigQuery(Cloud):
 
     def environment(self, url):
         return {"BIGQUERY_EMULATOR_HOST": url}
+
+    def analyse_statements(self):
+        """From now on, each statement that beamload writes must pass Google's analyser first."""
+        insert = Service._insert
+
+        def table_named(*name):
+            with suppress(NotFound):
+                return self.client.get_table(".".join(name)).to_api_repr()
+
+        def analysed(service, job_id, work):
+            # Only a user's own SQL has a priority.
+            if (query := work.configuration.get("query")) and "priority" not in query:
+                googlesql.analyse(query, table_named)
+            return insert(service, job_id, work)
+
+        self._monkeypatch.setattr(Service, "_insert", analysed)
 
     def query(self, sql):
         """Runs SQL in the test's dataset, and returns the rows as dicts."""

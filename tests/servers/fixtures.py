@@ -121,6 +121,7 @@ def azurite(azurite_server, monkeypatch):
 @pytest.fixture
 def bigquery(bigquery_server, monkeypatch):
     cloud = _clouds().BigQuery(bigquery_server, monkeypatch)
+    cloud.analyse_statements()
     yield cloud
     cloud.drop()
 

@@ -1,5 +1,6 @@
 """Google's own analyser of GoogleSQL, which refuses much that the emulator lets pass."""
 
+import ctypes
 import re
 import threading
 from functools import cache
@@ -118,10 +119,13 @@ class _Client(wasm_client.WasmClient):
     """The package copies its messages one byte at a time."""
 
     def write_bytes(self, start, data):
-        self.memory.write(self.store, data, start)
+        ctypes.memmove(self._address(start), data, len(data))
 
     def read_bytes(self, start, size):
-        return bytes(self.memory.read(self.store, start, start + size))
+        return ctypes.string_at(self._address(start), size)
+
+    def _address(self, offset):
+        return ctypes.addressof(self.memory.data_ptr().contents) + offset
 
 
 @cache

@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
+from typing import Any
 
 import requests
 import urllib3
@@ -11,6 +12,8 @@ from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.auth.exceptions import GoogleAuthError, TransportError
 
 from beamload.transforms.cloud import retries
+from beamload.transforms.cloud.google_roles import role_for
+from beamload.transforms.records.errors import LoadError
 
 _BROKEN_CONNECTION = (
     ConnectionError,
@@ -24,6 +27,12 @@ _BROKEN_CONNECTION = (
     urllib3.exceptions.HTTPError,
 )
 _PASSING_REASONS = ("rateLimitExceeded", "backendError", "internalError", "badGateway")
+
+
+class DeniedError(LoadError):
+    """The service says that this account may not do that."""
+
+    said = ""
 
 
 def retried(call: Callable[[], retries.Result]) -> retries.Result:
@@ -45,6 +54,10 @@ def explained(action: str) -> Iterator[None]:
     except (GoogleAPICallError, GoogleAuthError, RetryError, *_BROKEN_CONNECTION) as raised:
         error = raised.cause if isinstance(raised, RetryError) else raised
         message = f"Cannot {action}: {_cause_and_fix(error)}"
+        if _is_denial(error):
+            denied = DeniedError(message)
+            denied.said = _said(error)
+            raise denied from error
         raise retries.failure(message, error, passing=is_passing(error)) from error
 
 
@@ -60,21 +73,30 @@ def _cause_and_fix(error: BaseException) -> str:
     if isinstance(error, _BROKEN_CONNECTION):
         return "the connection kept breaking. Check the network, and try again."
     if not isinstance(error, GoogleAPICallError):
+        role = role_for(str(error))
         return (
-            f"Google refused the credentials ({str(error.args[0]).rstrip('.')}). Sign in again, "
-            "or check --gcp-credentials and --gcp-impersonate."
+            f"Google refused the credentials ({str(error.args[0]).rstrip('.')}). "
+            f"{f'Grant {role}' if role else 'Sign in again'}, or check --gcp-credentials and "
+            "--gcp-impersonate."
         )
-    cause = _said(error).rstrip(".")
+    cause = _said(error)
     if is_passing(error):
         return f"the service stayed busy or down ({cause}). Try again later."
-    if error.code in (401, 403) and "quota" not in cause.lower():
-        return f"{cause}. Grant this account access, or choose another with --gcp-credentials."
+    if error.code == 401 or _is_denial(error):
+        role = role_for(cause) or "access"
+        return f"{cause}. Grant this account {role}, or choose another with --gcp-credentials."
     return f"{cause}."
 
 
-def _said(error: GoogleAPICallError) -> str:
+def _is_denial(error: Any) -> bool:
+    """Rate limits and quotas have the same status."""
+    forbidden = isinstance(error, GoogleAPICallError) and error.code == 403
+    return forbidden and not is_passing(error) and "quota" not in _said(error).lower()
+
+
+def _said(error: Any) -> str:
     """The service's own words, without the request line that the client adds."""
     try:
-        return str(error.response.json()["error"]["message"])
+        return str(error.response.json()["error"]["message"]).rstrip(".")
     except (AttributeError, KeyError, TypeError, ValueError):
-        return str(error.message)
+        return str(error.message).rstrip(".")

@@ -1,6 +1,9 @@
 """One policy for the passing faults of every cloud service."""
 
+import itertools
+import random
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 from urllib.parse import urlsplit
@@ -31,6 +34,23 @@ def retried(call: Callable[[], Result], is_passing: Callable[[BaseException], bo
         stop=_out_of_patience,
         reraise=True,
     )(call)
+
+
+class Pauses:
+    """The back-off between the tries of a job, which may each take any time."""
+
+    def __init__(self) -> None:
+        self._longest = (min(2**number, 30) for number in itertools.count())
+        self._slept = 0.0
+
+    def wait(self) -> bool:
+        """Sleeps, unless the patience is spent."""
+        if self._slept >= _PATIENCE:
+            return False
+        seconds = next(self._longest) * random.uniform(0.5, 1)
+        time.sleep(seconds)
+        self._slept += seconds
+        return True
 
 
 def answered(url: str) -> None:

@@ -12,6 +12,7 @@ from beamload.transforms.options.base import Names, Texts
 from beamload.transforms.options.writing import IfExists, WriteOptions
 
 INGESTION_TIME = "_PARTITIONTIME"
+_MOST_PARTITIONS = 10_000
 
 
 def partitioning(text: str) -> dict[str, Any]:
@@ -20,6 +21,8 @@ def partitioning(text: str) -> dict[str, Any]:
     if column and len(rest) == 3 and all(re.fullmatch(r"-?\d+", part) for part in rest):
         start, end, interval = map(int, rest)
         if start < end and interval > 0:
+            if end - start > interval * _MOST_PARTITIONS:
+                raise ValueError(f"a table has at most {_MOST_PARTITIONS:,} ranges; widen INTERVAL")
             bounds = {"start": str(start), "end": str(end), "interval": str(interval)}
             return {"rangePartitioning": {"field": column, "range": bounds}}
     unit = ":".join(rest).upper() or "DAY"

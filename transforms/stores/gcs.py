@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from google.api_core.exceptions import Forbidden, NotFound, PreconditionFailed
+from google.api_core.exceptions import NotFound, PreconditionFailed
 from google.cloud.storage import Blob, Client
 from google.cloud.storage.exceptions import DataCorruption
 
 from beamload.transforms.cloud.google_auth import emulator_options, google_session
-from beamload.transforms.cloud.google_calls import explained, retried
+from beamload.transforms.cloud.google_calls import DeniedError, explained, retried
 from beamload.transforms.cloud.retries import TIMEOUT, Result
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.stores.base import Changed, StoredFile, replaced_error
@@ -101,14 +101,10 @@ class GcsStore(RemoteStore):
 
     def location(self, uri: str) -> str | None:
         """Where the bucket is; None if it spans two regions or may be used but not inspected."""
-
-        def fetch() -> str | None:
-            with suppress(Forbidden):
-                bucket = self._client.get_bucket(_split(uri)[0], **_ONE_TRY)
-                return None if bucket.location_type == "dual-region" else str(bucket.location)
-            return None
-
-        return _call("use", uri, fetch)
+        with suppress(DeniedError):
+            bucket = _call("use", uri, lambda: self._client.get_bucket(_split(uri)[0], **_ONE_TRY))
+            return None if bucket.location_type == "dual-region" else str(bucket.location)
+        return None
 
     def _upload(self, path: Path, uri: str, generation: int | None = None) -> None:
         def upload() -> None:

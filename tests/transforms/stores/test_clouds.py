@@ -100,6 +100,11 @@ def test_folder_markers_are_not_files(gcs, azurite):
         assert [file.uri for file in listed(cloud.uri()) + listed(cloud.uri("d"))] == [uri, uri]
 
 
+def test_the_gcs_client_fetches_no_bucket_for_its_traces(gcs):
+    assert gcs.client._bucket_metadata_cache is not None
+    assert stores.store_for(gcs.uri(), ACCESS)._client._bucket_metadata_cache is None
+
+
 def test_the_gcs_emulator_may_be_given_without_a_scheme(gcs):
     gcs.point_at(gcs.url.removeprefix("http://"))
     assert stores.read_bytes(gcs.put("a", b"x"), Access()) == b"x"

@@ -82,8 +82,10 @@ def _external(
     if not reading.format and "sourceFormat" in (options.external_config or {}):
         return {"sourceUris": sources}  # Such as Sheets, Bigtable or Iceberg.
     uris = [stores.normalize(source) + "*" * source.endswith("/") for source in sources]
-    if not uris or not all(re.fullmatch(r"gs://[^*]*\*?[^*]*", uri) for uri in uris):
-        raise UsageError("An external table reads gs:// files, with at most one * in each source.")
+    if not uris or not all(re.fullmatch(r"gs://(?!.*//)[^*]*\*?[^*]*", uri) for uri in uris):
+        raise UsageError(
+            "An external table's sources are gs:// names with no // and at most one *."
+        )
     source = SourceFormat.of(uris, reading)
     if fields and not source.is_text:
         raise UsageError(f"Files of {source.name} carry their own schema. Leave --schema out.")

@@ -157,6 +157,16 @@ def as_staged(fields: Fields) -> list[Resource]:
     return result
 
 
+def untagged(fields: Fields) -> list[Resource]:
+    """Without policy tags, which only a table's owners may state."""
+    kept = [{key: part for key, part in field.items() if key != "policyTags"} for field in fields]
+    return [f | {"fields": untagged(f["fields"])} if "fields" in f else f for f in kept]
+
+
+def is_tagged(fields: Fields) -> bool:
+    return shape(untagged(fields)) != shape(fields)
+
+
 def storable(column: Column) -> Column:
     if _depth(column) <= _DEEPEST:
         return column

@@ -17,6 +17,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from beamload.transforms.cloud.google_calls import DeniedError
+from beamload.transforms.cloud.retries import Pauses
 from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.schema.columns import Column, arrow_schema
 from beamload.transforms.stores import StoredFile
@@ -25,7 +27,6 @@ from beamload.transforms.warehouses.bigquery.fields import new_fields
 from beamload.transforms.warehouses.bigquery.names import JobName, TableName, digest
 from beamload.transforms.warehouses.bigquery.parameters import query_parameters
 from beamload.transforms.warehouses.bigquery.service import (
-    JOB_TRIES,
     Job,
     Resource,
     Service,
@@ -99,7 +100,7 @@ class Ledger:
 
     def land(self, load: Load, seen: int | None, key: Resource, step: Step) -> Load:
         """Takes the table's next free turn. `key` is the encryption of a new ledger."""
-        action, failures, unseen = f"load {self._table}", 0, FileFilter.unseen(seen)
+        action, pauses, unseen = f"load {self._table}", Pauses(), FileFilter.unseen(seen)
         while True:
             standing = self._standing(unseen)
             if done := find_load(standing.loads, load.load_id):
@@ -114,7 +115,7 @@ class Ledger:
             job, outcome = self._take(standing.next_turn, numbered, work, key)
             if outcome and not job.error_result:
                 return _loads([outcome], unseen)[0]
-            if outcome and ((failures := failures + 1) == JOB_TRIES or not may_repeat(job)):
+            if outcome and not (may_repeat(job) and pauses.wait()):
                 succeeded(job, action)
 
     def _take(self, turn: int, load: Load, work: Work, key: Resource) -> tuple[Job, Entry | None]:
@@ -130,10 +131,12 @@ class Ledger:
         self._yield_to_other_projects(intent)
         labels = {"labels": {_ATTEMPT_LABEL: attempt, "beamload_load": _label(load.load_id)}}
         work = replace(work, configuration=overlaid(work.configuration, labels))
-        self._service.submit(name, work, f"load {self._table}")
+        _, is_new = self._service.submit(name, work, f"load {self._table}")
         try:
             job = self._service.wait(name)
         except LoadError as error:
+            if isinstance(error, DeniedError) and not is_new:
+                raise  # The turn went to another account.
             message = f"{error} The job may still land; a rerun will find out."
             raise UnavailableError(message) from error
         return job, self._settle(job, intent) if _attempt(job) == attempt else None
@@ -185,6 +188,7 @@ class Ledger:
     def _settle(self, job: Job, intent: Entry) -> Entry:
         if job.error_result:
             return self._record(_bare(intent, FAILED))
+        self._service.keep_expiry(job)
         outcome = {"state": LANDED, "loaded_at": job.ended}
         if job.job_type == "load":
             rejected = max(bad_records(job), intent["rows_rejected"])

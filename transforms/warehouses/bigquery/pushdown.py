@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from beamload.transforms.formats import is_compressed
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
@@ -12,8 +13,13 @@ from beamload.transforms.warehouses.bigquery import tables
 from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of, fields_of, new_fields
 from beamload.transforms.warehouses.bigquery.service import Resource, Work, bad_records, overlaid
 from beamload.transforms.warehouses.bigquery.source_formats import SourceFormat
-from beamload.transforms.warehouses.bigquery.staged import batches, check_bucket
-from beamload.transforms.warehouses.bigquery.target import SCHEMA_UPDATES, Target, appending
+from beamload.transforms.warehouses.bigquery.staged import batches, check_name
+from beamload.transforms.warehouses.bigquery.target import (
+    SCHEMA_UPDATES,
+    Target,
+    appending,
+    job_schema,
+)
 from beamload.transforms.warehouses.ledger import Load
 
 # The first job replaces it. The table is made beforehand so that it is sure to expire.
@@ -30,11 +36,7 @@ class Pushdown:
     ) -> None:
         self._target, self._options, self._shares = target, options, batches(files)
         for file in files:
-            if not file.uri.startswith("gs://") or "*" in file.uri:
-                raise UsageError(
-                    f"BigQuery reads only gs:// files with no * in their names. Load {file.uri} "
-                    "without --pushdown."
-                )
+            check_name(file.uri, "Load it without --pushdown.")
         self._format = SourceFormat.of([file.uri for file in files], reading)
         self._declared = new_fields(load_schema(reading.schema_, reading))
         self._is_backup = self._format.name == "datastore_backup"
@@ -42,9 +44,25 @@ class Pushdown:
             raise UsageError("A Datastore backup is one .export_metadata file, with no --schema.")
         if options.projection_fields and not self._is_backup:
             raise UsageError("--projection-fields only applies to a Datastore backup.")
-        if target.service.location:
-            for bucket in {file.uri.split("/")[2] for file in files}:
-                check_bucket(f"gs://{bucket}/", target.service.location, options)
+        self._check_sizes(files)
+
+    def _check_sizes(self, files: Sequence[StoredFile]) -> None:
+        """BigQuery cannot split some files, and so limits their size."""
+        csv = overlaid(self._format.csv(has_schema=False), self._options.load_config)
+        for file in files if self._format.is_text else ():
+            if is_compressed(file.uri):
+                most, why, fix = 4, "is compressed", "unpack it"
+            elif csv.get("allowQuotedNewlines"):
+                most = 1 if csv.get("encoding", "").startswith(("UTF-16", "UTF-32")) else 4
+                why = "may have line breaks inside quotes"
+                fix = """if it has none, give --load-config '{"allowQuotedNewlines": false}'"""
+            else:
+                continue
+            if file.size > most << 30:
+                raise LoadError(
+                    f"{file.uri} has {file.size / 2**30:.1f} GB, and BigQuery reads {most} GB of a "
+                    f"file that {why}. Load it without --pushdown, or {fix}."
+                )
 
     def step(self, load: Load, table: Resource | None) -> tuple[Load, Work]:
         target, known = self._target, self._known_fields(table)
@@ -73,8 +91,9 @@ class Pushdown:
         wanted = target.planned(table, before, columns)
         if one_job and not target.can_copy(scratch, wanted):
             # Loading again is free, where reshaping the scratch table would be billed.
-            schema = {"fields": new_fields(columns_of(found), fields_of(wanted))}
-            again = target.writing(wanted) | ({} if self._is_backup else {"schema": schema})
+            again = target.writing(wanted)
+            if not self._is_backup:
+                again |= job_schema(new_fields(columns_of(found), fields_of(wanted)), again)
             work = self._load(self._shares[0], known, again)
         else:
             work = target.from_scratch(scratch, found, table, wanted)
@@ -92,7 +111,7 @@ class Pushdown:
         load = source.settings | source.avro | source.csv(has_schema=bool(known))
         load["sourceUris"] = [file.uri for file in files]
         if known:
-            load["schema"] = {"fields": list(known)}
+            load |= job_schema(known, settings)
         elif source.is_text:
             load["autodetect"] = True
         if self._options.projection_fields:

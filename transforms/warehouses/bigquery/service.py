@@ -6,18 +6,20 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from google.api_core.exceptions import Conflict, Forbidden, NotFound, PreconditionFailed
+from google.api_core.exceptions import Conflict, NotFound, PreconditionFailed
 from google.api_core.retry import Retry
 from google.cloud import bigquery
 
 from beamload.transforms.cloud.google_auth import emulator_options, google_session
-from beamload.transforms.cloud.google_calls import explained, is_passing, retried
-from beamload.transforms.cloud.retries import TIMEOUT, Result
+from beamload.transforms.cloud.google_calls import DeniedError, explained, is_passing, retried
+from beamload.transforms.cloud.google_roles import ROLES, role_for
+from beamload.transforms.cloud.retries import TIMEOUT, Pauses, Result
 from beamload.transforms.options.bigquery import BigQueryAccess
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.warehouses.bigquery.names import EMULATOR, DatasetName, JobName, TableName
 
 Resource = dict[str, Any]
@@ -26,7 +28,6 @@ Resource = dict[str, Any]
 Job = Any
 """The client's `LoadJob`, `CopyJob` or `QueryJob`."""
 
-JOB_TRIES = 4
 _ONE_TRY: dict[str, Any] = {"retry": None, "timeout": TIMEOUT[1]}
 _EACH_PAGE: dict[str, Any] = {"retry": Retry(is_passing, 0.1, 20), "timeout": TIMEOUT[1]}
 _PASSING_FAILURES = {
@@ -40,6 +41,8 @@ _PASSING_FAILURES = {
 # A job can be missing for a moment after its id was refused as taken.
 _SECONDS_TO_APPEAR = 60
 _LONG_UPLOAD = 100 << 20
+EXPIRIES_LABEL = "beamload_expiries"
+"""On a copy job: when its source expires and when its target did, as SOURCE-TARGET."""
 
 
 @dataclass(frozen=True)
@@ -102,21 +105,20 @@ class Service:
     def delete_table(self, name: TableName) -> None:
         _find(f"delete {name}", lambda: self._client.delete_table(_table(name), **_ONE_TRY))
 
-    def may(self, name: TableName, permission: str) -> bool:
+    def lacking(self, name: TableName, permissions: list[str]) -> list[str]:
         ask = self._client.test_iam_permissions
-        granted = _call(f"use {name}", lambda: ask(_table(name), [permission], **_ONE_TRY))
-        return permission in granted.get("permissions", ())
+        granted = _call(f"use {name}", lambda: ask(_table(name), permissions, **_ONE_TRY))
+        return [wanted for wanted in permissions if wanted not in granted.get("permissions", ())]
 
-    def has_row_policies(self, name: TableName) -> bool:
-        def fetch() -> bool:
-            # The client has no method for this, and only a table's owners may ask.
-            with suppress(Forbidden):
-                path = f"{_table(name).path}/rowAccessPolicies"
-                reply = self._client._connection.api_request("GET", path, timeout=TIMEOUT[1])
-                return bool(reply.get("rowAccessPolicies"))
-            return False
-
-        return _call(f"read the row access policies of {name}", fetch)
+    def has_row_policies(self, name: TableName) -> bool | None:
+        """None if this account may not know, as only a table's owners may."""
+        # The client has no method for this.
+        path = f"{_table(name).path}/rowAccessPolicies"
+        fetch = partial(self._client._connection.api_request, "GET", path, timeout=TIMEOUT[1])
+        with suppress(DeniedError):
+            reply = _call(f"read the row access policies of {name}", fetch)
+            return bool(reply.get("rowAccessPolicies"))
+        return None
 
     def table_rows(self, name: TableName, table: Resource) -> Iterator[dict[str, Any]]:
         with explained(f"read {name}"):
@@ -132,33 +134,46 @@ class Service:
 
     def run(self, work: Work, action: str, key: str | None = None) -> Job:
         """Runs a job to its end. Calls with one `key` share one job. Ctrl-C cancels it."""
-        key = key or uuid.uuid4().hex
-        for number in range(JOB_TRIES):
+        key, pauses = key or uuid.uuid4().hex, Pauses()
+        for number in itertools.count():
             name = self.job_name(f"beamload_{key}_{number}")
             try:
-                name = self.submit(name, work, action)
+                name, is_new = self.submit(name, work, action)
                 job = self.wait(name)
             except KeyboardInterrupt:
                 self._cancel(name)
                 raise
-            if not may_repeat(job):
+            # The failures of an earlier call with this key have been waited out already.
+            if not may_repeat(job) or (is_new and not pauses.wait()):
                 break
-            time.sleep(2**number - 1)
-        return succeeded(job, action)
+        self.keep_expiry(succeeded(job, action))
+        return job
 
     def ran(self, key: str) -> Job | None:
         """The job that an earlier `run` with this key has brought to a good end, if any."""
-        for number in range(JOB_TRIES):
+        for number in itertools.count():
             job = self.job(self.job_name(f"beamload_{key}_{number}"))
             if not job or not job.error_result:
                 break
-        return job if job and job.state == "DONE" and not job.error_result else None
+        if not job or job.state != "DONE":
+            return None
+        self.keep_expiry(job)
+        return job
+
+    def keep_expiry(self, job: Job) -> None:
+        """After a copy, which Google does not promise to leave the target's expiry alone."""
+        source, _, before = (job.labels or {}).get(EXPIRIES_LABEL, "").partition("-")
+        if source:
+            to = job.destination
+            name = TableName(DatasetName(to.project, to.dataset_id), to.table_id.partition("$")[0])
+            if (self.table(name) or {}).get("expirationTime") == source != before:
+                self.patch(name, {"expirationTime": before or None})
 
     def job_name(self, job_id: str) -> JobName:
         return JobName(self.project, self.location, job_id)
 
-    def submit(self, name: JobName, work: Work, action: str) -> JobName:
-        """Starts the job, unless one of this id has been started before."""
+    def submit(self, name: JobName, work: Work, action: str) -> tuple[JobName, bool]:
+        """Starts the job, unless one of this id has been started before, and says which."""
 
         def insert() -> Job:
             with suppress(Conflict):
@@ -167,12 +182,19 @@ class Service:
 
         job = _call(action, insert)
         location = name.location or (job or self.dry_run(work.configuration, action)).location
-        return name._replace(location=location)
+        return name._replace(location=location), job is not None
 
     def job(self, name: JobName) -> Job | None:
         get = self._client.get_job
         where = name.id, name.project, name.location
-        return _find(f"follow the job {name}", lambda: get(*where, **_ONE_TRY))
+        try:
+            return _find(f"follow the job {name}", lambda: get(*where, **_ONE_TRY))
+        except DeniedError as error:
+            raise DeniedError(
+                f"Cannot tell how the job {name} ended: {error.said}. If another account started "
+                "it, run that account's load again, or grant this one bigquery.jobs.get "
+                f"({ROLES['bigquery.jobs.get']}) on the project {name.project}."
+            ) from error
 
     def wait(self, name: JobName) -> Job:
         started = time.monotonic()
@@ -227,7 +249,10 @@ def succeeded(job: Job, action: str) -> Job:
     # A load's own message only points to the list.
     problems = [job.error_result, *(job.errors or ())]
     causes = list(dict.fromkeys(str(problem.get("message")).rstrip(".") for problem in problems))
-    raise LoadError(f"Cannot {action}: {'. '.join(causes[:4])}. See {name_of(job).url}")
+    if role := role_for(causes[0]):
+        causes.insert(1, f"That takes {role}")
+    kind = UnavailableError if may_repeat(job) else LoadError
+    raise kind(f"Cannot {action}: {'. '.join(causes[:4])}. See {name_of(job).url}")
 
 
 def bad_records(job: Job) -> int:

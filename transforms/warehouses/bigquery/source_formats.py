@@ -97,7 +97,7 @@ class SourceFormat:
             "quote": reading.quote,
             "encoding": _ENCODINGS[reading.encoding],
             "allowJaggedRows": reading.allow_jagged_rows,
-            "allowQuotedNewlines": True,
+            "allowQuotedNewlines": bool(reading.quote),
             "preserveAsciiControlCharacters": True,
         }
         if delimiter := reading.delimiter or {"tsv": "\t"}.get(self.name):

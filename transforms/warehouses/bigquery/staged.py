@@ -1,7 +1,7 @@
 """Staged Parquet files, as the jobs that load them."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +12,12 @@ import pyarrow.parquet as pq
 
 from beamload.transforms import stores
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.columns import Schema, arrow_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.gcs import GcsStore
 from beamload.transforms.warehouses.base import Plan, StagedFile
+from beamload.transforms.warehouses.bigquery import partitions
 from beamload.transforms.warehouses.bigquery.fields import (
     Fields,
     as_staged,
@@ -26,7 +27,7 @@ from beamload.transforms.warehouses.bigquery.fields import (
 )
 from beamload.transforms.warehouses.bigquery.service import Resource, Work
 from beamload.transforms.warehouses.bigquery.tables import row_count
-from beamload.transforms.warehouses.bigquery.target import Target, appending
+from beamload.transforms.warehouses.bigquery.target import Target, appending, job_schema
 from beamload.transforms.warehouses.ledger import Load
 
 File = TypeVar("File", StagedFile, StoredFile)
@@ -56,15 +57,27 @@ def batches(files: Sequence[File]) -> list[list[File]]:
     return shares
 
 
-def check_bucket(uri: str, location: str, access: Access) -> None:
-    store = stores.store_for(uri, access)
-    found = store.location(uri) if isinstance(store, GcsStore) else None
-    place, wanted = (found or location).lower(), location.lower()
-    if place != wanted and not place.startswith(_MULTI_REGIONS.get(wanted, "/")):
-        raise LoadError(
-            f"The bucket of {uri} is in {found}, and the dataset is in {location}. Give --staging "
-            f"a bucket in {location}, and do without --pushdown for files from elsewhere."
+def check_name(uri: str, fix: str) -> None:
+    """BigQuery takes * as a wildcard and folds repeated slashes, so it would read other files."""
+    if not uri.startswith("gs://") or "*" in uri or "//" in uri.removeprefix("gs://"):
+        raise UsageError(
+            f"BigQuery cannot read {uri}: it takes only gs:// names, with no * or // in them. {fix}"
         )
+
+
+def transfer_notes(uris: Iterable[str], target: Target) -> list[str]:
+    """A note for each bucket that lies outside the dataset's location."""
+    notes, location = [], str(target.service.location)
+    for bucket in sorted({uri.split("/")[2] for uri in uris if uri.startswith("gs://")}):
+        store = stores.store_for(f"gs://{bucket}/", target.options)
+        found = store.location(f"gs://{bucket}/") if isinstance(store, GcsStore) else None
+        place, wanted = (found or location).lower(), location.lower()
+        if place != wanted and not place.startswith(_MULTI_REGIONS.get(wanted, "/")):
+            notes.append(
+                f"The bucket {bucket} is in {found}, and the dataset in {location}. BigQuery bills "
+                f"such a transfer, and may refuse it: use a bucket in {location}."
+            )
+    return notes
 
 
 class Delivery:
@@ -83,6 +96,7 @@ class Delivery:
         target.check_rows(table, load.rows_loaded)
         before = plan.existing.columns if plan.existing else ()
         wanted = target.planned(table, before, plan.table_columns)
+        partitions.check_count(wanted, self._files, target.options)
         known = by_name(fields_of(wanted))
         columns = [known[column.name.lower()] for column in plan.columns]
         direct = len(self._sources) == 1 and as_staged(columns) == columns
@@ -106,7 +120,7 @@ class Delivery:
         return load, work
 
     def _loads(self, settings: Resource, columns: Fields) -> list[Work]:
-        settings = settings | PARQUET | {"schema": {"fields": columns}}
+        settings = settings | PARQUET | job_schema(columns, settings)
         return [Work({"load": settings | source}, upload) for source, upload in self._sources]
 
     @cached_property

@@ -7,12 +7,23 @@ from datetime import UTC, datetime
 from beamload.transforms.options.bigquery import ResourceOptions, TableOptions, partitioning
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Schema
 from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of
 from beamload.transforms.warehouses.bigquery.service import Resource, overlaid
 
 PARTITIONINGS = ("timePartitioning", "rangePartitioning")
 UNITS_BY_LENGTH = {4: "YEAR", 6: "MONTH", 8: "DAY", 10: "HOUR"}
 """The time partitioning that a decorator of so many digits stands for."""
+_TIMES = ("DATE", "DATETIME", "TIMESTAMP")
+_CLUSTERS: tuple[str, ...] = (
+    "STRING",
+    "INT64",
+    "NUMERIC",
+    "BIGNUMERIC",
+    "BOOL",
+    *_TIMES,
+    "GEOGRAPHY",
+)
 
 
 def milliseconds(days: float) -> int:
@@ -47,15 +58,13 @@ def new_table(options: TableOptions, fields: Fields, partition: str | None = Non
 
 
 def with_fields(table: Resource, fields: Fields) -> Resource:
-    """The table with these fields, which must include those that it is laid out by."""
+    """The table with these fields, which must suit its partitioning and clustering."""
+    columns = columns_of(fields)
+    if problems := layout_problems(table, columns):
+        raise LoadError("\n".join(problems))
 
     def spelled(name: str) -> str:
-        if column := find(columns_of(fields), name):
-            return column.name
-        raise LoadError(
-            f"The table is partitioned or clustered by {name}, which is not among the columns "
-            f"({', '.join(field['name'] for field in fields[:20])}). Add it, or check the name."
-        )
+        return column.name if (column := find(columns, name)) else name
 
     table = table | {"schema": {"fields": list(fields)}}
     for key in PARTITIONINGS:
@@ -64,6 +73,32 @@ def with_fields(table: Resource, fields: Fields) -> Resource:
     if "clustering" in table:
         table["clustering"] = {"fields": list(map(spelled, table["clustering"]["fields"]))}
     return table
+
+
+def layout_problems(table: Resource, columns: Schema, *, complete: bool = True) -> list[str]:
+    """Unless the columns are `complete`, one that is not among them may yet come."""
+    uses = [
+        ("clustered", name, _CLUSTERS) for name in table.get("clustering", {}).get("fields", ())
+    ]
+    if name := partition_column(table):
+        unit = table.get("timePartitioning", {}).get("type")
+        kinds = {None: ("INT64",), "HOUR": _TIMES[1:]}.get(unit, _TIMES)
+        uses.insert(0, (f"partitioned in {(unit or 'range').lower()}s", name, kinds))
+    problems = []
+    for how, name, kinds in uses:
+        column = find(columns, name)
+        if column and (column.type not in kinds or column.mode == "REPEATED"):
+            problems.append(
+                f"The table cannot be {how} by {name}, which is {column.type_name}: BigQuery takes "
+                f"{', '.join(kinds)}. Declare its type, as in --schema {column.name}:{kinds[0]}, "
+                "or choose another column."
+            )
+        elif complete and not column:
+            problems.append(
+                f"The table is {how} by {name}, which is not among the columns "
+                f"({', '.join(column.name for column in columns[:20])}). Add it, or check the name."
+            )
+    return problems
 
 
 def partition_column(table: Resource) -> str | None:

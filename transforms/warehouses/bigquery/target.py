@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
+from beamload.transforms.cloud.google_roles import ROLES
 from beamload.transforms.options.bigquery import BigQueryOptions, QueryOptions
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.binding import find
@@ -10,10 +13,16 @@ from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import Evolution
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Removal
-from beamload.transforms.warehouses.bigquery import fields, statements, tables
+from beamload.transforms.warehouses.bigquery import fields, partitions, statements, tables
 from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of, fields_of
 from beamload.transforms.warehouses.bigquery.names import DatasetName, TableName, digest
-from beamload.transforms.warehouses.bigquery.service import Job, Resource, Service, Work
+from beamload.transforms.warehouses.bigquery.service import (
+    EXPIRIES_LABEL,
+    Job,
+    Resource,
+    Service,
+    Work,
+)
 from beamload.transforms.warehouses.bigquery.statements import Transfer
 from beamload.transforms.warehouses.merging import duplicate_keys_error
 from beamload.transforms.warehouses.rules import Table
@@ -57,6 +66,14 @@ def appending(scratch: TableName, wanted: Resource) -> Resource:
         "writeDisposition": "WRITE_APPEND",
         "createDisposition": "CREATE_NEVER",
     }
+
+
+def job_schema(columns: Fields, settings: Resource) -> Resource:
+    """Only an owner may state policy tags, and only an append is sure to keep them unstated."""
+    appends = (
+        settings["writeDisposition"] == "WRITE_APPEND" and "schemaUpdateOptions" not in settings
+    )
+    return {"schema": {"fields": fields.untagged(columns) if appends else list(columns)}}
 
 
 class Target:
@@ -175,8 +192,35 @@ class Target:
         """Whether the rows must go in by a statement, since no disposition will do."""
         if self.options.if_exists == "replace":
             # A job that truncates a table also removes these, and so shows every row to everyone.
-            return table is not None and self.service.has_row_policies(self.name.whole)
+            return bool(fields_of(table)) and self._has_row_policies is not False
         return self.options.if_exists not in _DISPOSITIONS
+
+    @cached_property
+    def _has_row_policies(self) -> bool | None:
+        return self.service.has_row_policies(self.name.whole)
+
+    def check_policies(self, table: Resource | None, wanted: Resource) -> None:
+        """A statement keeps row access policies, but cannot replace all that a job can."""
+        if self.options.if_exists != "replace" or not self.needs_sql(table):
+            return
+        if self.name.partition:
+            named = tables.partition_column(wanted) and self.name.partition != "__UNPARTITIONED__"
+            what = "" if named else "this partition"
+        else:
+            same = columns_of(fields_of(table)) == columns_of(fields_of(wanted))
+            what = "" if same else "its columns"
+        if what and self._has_row_policies:
+            raise LoadError(
+                f"{self.name.whole} has row access policies, which replacing {what} would remove. "
+                "Keep its columns and replace the whole table, or use merge or replace-partitions."
+            )
+        if what:
+            permission = "bigquery.rowAccessPolicies.list"
+            raise LoadError(
+                f"Replacing {what} would remove any row access policies of {self.name.whole}, and "
+                f"this account may not see whether it has some. Grant it {permission} "
+                f"({ROLES[permission]}) on the table."
+            )
 
     def writing(self, table: Resource) -> Resource:
         """The settings of a load, copy or query job that writes to the table once it exists."""
@@ -255,22 +299,28 @@ class Target:
             return self._merge(transfer)
         if self.options.if_exists == "replace-partitions":
             self._need(columns, str(tables.partition_column(wanted)))
-            found = self.service.run(transfer.partitions(), "find the input's partitions")
-            return transfer.replace_partitions([r["start"] for r in self.service.results(found)])
+            return transfer.replace_partitions(self._starts(transfer))
         if removal and removal.values:
             if self.name.partition and not scratch.partition:
                 raise LoadError("--if-changed replace cannot write to an ingestion-time partition.")
             return transfer.replace_rows(removal)
         if self.needs_sql(table):
-            if not self.replaces or columns_of(fields_of(table)) != columns_of(fields_of(wanted)):
-                raise LoadError(
-                    f"{self.name.whole} has row access policies, which would be lost if a "
-                    "partition or the columns were replaced. Keep its columns, or use merge or "
-                    "replace-partitions."
-                )
+            self.check_policies(table, wanted)
+            if partition := self.name.partition:
+                self._need(columns, str(tables.partition_column(wanted)))
+                start = partitions.start_of(partition, fields.kind(transfer.partitioned_by))
+                if self._starts(transfer) not in ([], [start]):
+                    raise LoadError(f"Some rows lie outside {self.name}. Use replace-partitions.")
+                return transfer.replace_partitions([start])
             return transfer.replace_all()
         source = scratch if self.can_copy(scratch, wanted) else self._shaped(transfer)
-        return Work({"copy": self.writing(wanted) | {"sourceTable": source.reference}})
+        expiries = self.filled(source).get("expirationTime", ""), wanted.get("expirationTime", "")
+        copy = self.writing(wanted) | {"sourceTable": source.reference}
+        return Work({"copy": copy, "labels": {EXPIRIES_LABEL: "-".join(expiries)}})
+
+    def _starts(self, transfer: Transfer) -> list[Any]:
+        found = self.service.run(transfer.partitions(), "find the input's partitions")
+        return [row["start"] for row in self.service.results(found)]
 
     def can_copy(self, scratch: TableName, wanted: Resource) -> bool:
         """A copy job needs the target's very columns and layout."""
@@ -292,7 +342,7 @@ class Target:
         options, columns = self.options, transfer.source_fields
         keys = [self._need(columns, key) for key in options.key]
         order_by = options.order_by and self._need(columns, options.order_by)
-        job = self.service.run(statements.bad_keys(transfer.source, keys, order_by), "check keys")
+        job = self.service.run(transfer.bad_keys(keys, order_by), "check keys")
         examples = [list(row.values()) for row in self.service.results(job)]
         if any(None in example for example in examples):
             raise LoadError(f"Some rows have no {' or no '.join(keys)}, so they cannot be merged.")

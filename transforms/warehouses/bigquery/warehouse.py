@@ -3,24 +3,25 @@
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from typing import Any
 
 import pyarrow as pa
 
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.bigquery import BigQueryAccess, BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.bigquery import fields, staged, tables
 from beamload.transforms.warehouses.bigquery import values as limits
 from beamload.transforms.warehouses.bigquery.ledger import Ledger
-from beamload.transforms.warehouses.bigquery.names import Defaults, JobName, TableName
+from beamload.transforms.warehouses.bigquery.names import Defaults, JobName
+from beamload.transforms.warehouses.bigquery.permissions import Permissions
 from beamload.transforms.warehouses.bigquery.pushdown import Pushdown
 from beamload.transforms.warehouses.bigquery.query import run_query
 from beamload.transforms.warehouses.bigquery.service import Resource, Service, Work
-from beamload.transforms.warehouses.bigquery.statements import statement
 from beamload.transforms.warehouses.bigquery.target import Target, check_combination, replaces_table
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
 from beamload.transforms.warehouses.rules import Table
@@ -49,23 +50,22 @@ class BigQuery(Warehouse):
         return replaces_table(self._name, self.options)
 
     def check(self, staging: str) -> None:
-        target = self._target()
-        service, table = target.service, target.check()
-        staged.check_bucket(staging, str(service.location), self.options)
-        ledger = TableName(self._name.dataset, LEDGER_TABLE)
-        written = [self._name.whole] if table else []
-        written += [ledger] if service.table(ledger) else []
-        for name in written:
-            if not service.may(name, "bigquery.tables.updateData"):
-                raise LoadError(
-                    f"This account may not write to {name}. Grant it the role BigQuery Data "
-                    "Editor, or choose another with --gcp-credentials."
-                )
-        # A dry run is free, and checks the rights to run jobs and to create tables.
-        probe = TableName(self._name.dataset, f"_beamload_{uuid.uuid4().hex}")
-        creates = target.dataset and len(written) < 2
-        sql = f"CREATE TABLE {probe.sql} (n INT64)" if creates else "SELECT 1"
-        service.dry_run(statement(sql).configuration, f"load {self.name}")
+        service, problems = Service(self.options, self._project), list[str]()
+        permissions = Permissions(service)
+        try:
+            with permissions.trying("bigquery.datasets.get", self._name.dataset):
+                target = Target(service, self._name, self.options)
+                permissions.to_write(target, target.check())
+        except UnavailableError:
+            raise
+        except LoadError as error:
+            problems.append(str(error))
+        permissions.to_run_jobs()
+        if staging.startswith("gs://"):
+            staged.check_name(staging, "Give --staging another folder.")
+            permissions.to_stage(staging)
+        if problems := problems + permissions.problems:
+            raise LoadError("\n".join(problems))
 
     def describe(self) -> Table | None:
         target = self._target()
@@ -84,7 +84,8 @@ class BigQuery(Warehouse):
         if stray := [name for name in _PUSHDOWN_ONLY if getattr(self.options, name)]:
             raise UsageError(f"{flag(stray[0])} only applies with --pushdown.")
         target, before = self._target(), plan.existing.columns if plan.existing else ()
-        target.planned(target.get(), before, plan.table_columns)
+        table = target.get()
+        target.check_policies(table, target.planned(table, before, plan.table_columns))
 
     def is_picky(self, column: Column) -> bool:
         return limits.is_picky(column)
@@ -96,7 +97,7 @@ class BigQuery(Warehouse):
         target = self._target(plan.run)
         with ExitStack() as uploads:
             delivery = staged.Delivery(target, plan, files, uploads)
-            landed = self._land(target, plan.load, plan.seen, delivery.step)
+            landed = self._land(target, plan.load, plan.seen, delivery.step, files)
         if delivery.started and landed.load.rows_loaded != plan.load.rows_loaded:
             raise LoadError(
                 f"BigQuery wrote {landed.load.rows_loaded:,} rows to {self.name}, and "
@@ -108,7 +109,7 @@ class BigQuery(Warehouse):
         target = self._target(uuid.uuid4().hex[:16])
         pushdown = Pushdown(target, self.options, reading, load.files)
         try:
-            return self._land(target, load, seen, pushdown.step)
+            return self._land(target, load, seen, pushdown.step, load.files)
         finally:
             with suppress(LoadError):  # What is left expires.
                 target.sweep()
@@ -134,7 +135,9 @@ class BigQuery(Warehouse):
     def _target(self, run: str = "") -> Target:
         return Target(Service(self.options, self._project), self._name, self.options, run)
 
-    def _land(self, target: Target, load: Load, seen: int | None, step: _Step) -> Landed:
+    def _land(
+        self, target: Target, load: Load, seen: int | None, step: _Step, files: Sequence[Any]
+    ) -> Landed:
         notes: list[str] = []
 
         def in_turn(load: Load, history: Sequence[Load]) -> tuple[Load, Work]:
@@ -146,5 +149,9 @@ class BigQuery(Warehouse):
 
         target.make_dataset()
         key = tables.encryption(tables.properties(self.options), "encryptionConfiguration")
-        load = Ledger(target.service, self._name).land(load, seen, key, in_turn)
-        return Landed(load, tuple(notes), JobName.parse(str(load.job_id)).url)
+        transfers = staged.transfer_notes((file.uri for file in files), target)
+        try:
+            load = Ledger(target.service, self._name).land(load, seen, key, in_turn)
+        except LoadError as error:
+            raise type(error)("\n".join([str(error), *transfers])) from error
+        return Landed(load, (*notes, *transfers), JobName.parse(str(load.job_id)).url)

@@ -1,5 +1,6 @@
 """Loads without a pipeline, and the jobs that they send."""
 
+import re
 import uuid
 from dataclasses import dataclass
 
@@ -98,15 +99,22 @@ def pretend(wire, when, *, rows=0, error=None, state="DONE", times=None):
 
     def answer(request):
         if request.method == "POST" and "/jobs" in request.path and request.matches(when):
-            if request.matches("/cancel|dryRun") or len(started) == times:
+            if request.matches("/cancel|dryRun"):
                 return None
             job = request.json
+            if job["jobReference"]["jobId"] in started:
+                return 409
+            if len(started) == times:
+                return None
             job["jobReference"]["location"] = "US"
             job["status"] = {"state": state} | ({"errorResult": error} if error else {})
             job["statistics"] = {"endTime": "4102444800000", "load": {"outputRows": str(rows)}}
             started[job["jobReference"]["jobId"]] = job
             return Answer(200, job)
-        job = next((job for name, job in started.items() if f"/jobs/{name}" in request.path), None)
+        job = next(
+            (job for name, job in started.items() if re.search(f"/jobs/{name}[?/]", request.path)),
+            None,
+        )
         return job and Answer(200, {"job": job} if "/cancel" in request.path else job)
 
     wire.rule(answer)

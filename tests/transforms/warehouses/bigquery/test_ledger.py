@@ -3,11 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.cloud import retries
+from beamload.transforms.options.bigquery import BigQueryAccess
+from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.warehouses.bigquery import ledger
+from beamload.transforms.warehouses.bigquery.service import Service
+from beamload.transforms.warehouses.bigquery.statements import statement
 from beamload.transforms.warehouses.ledger import ALL_FILES, FileFilter
 from beamload.transforms.warehouses.rules import counted
 from tests.servers.proxy import LOST_REPLY, Answer
@@ -113,6 +118,36 @@ def test_a_job_that_fails_in_passing_is_followed_by_the_next_id(load, wire):
     landed = load("n:INT64", [(1,)])
     assert (load.rows(), landed.load.sequence, landed.load.job_id[-2:]) == ([(1,)], 1, "_2")
     assert states(load) == [(1, "failed"), (1, "intent"), (2, "intent"), (2, "landed")]
+
+
+@pytest.mark.parametrize("job", [TURN, LEDGER_WRITE])
+def test_a_rate_limit_is_waited_out_for_minutes(load, wire, monkeypatch, job):
+    pauses = []
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=pauses.append))
+    pretend(wire, job, error={"reason": "rateLimitExceeded", "message": "Too many"}, times=6)
+    load("n:INT64", [(1,)])
+    assert load.rows() == [(1,)]
+    assert len(set(pauses)) == 6 and sum(pauses) > 30
+
+
+def test_a_retried_step_gets_past_the_jobs_that_failed_before(load, wire, monkeypatch):
+    pauses, service = [], Service(BigQueryAccess(), "local")
+    monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=pauses.append))
+    pretend(wire, "SELECT", error={"reason": "jobRateLimitExceeded", "message": "No"}, times=18)
+    work, key = statement("SELECT 1"), load.cloud.dataset
+    with pytest.raises(UnavailableError):
+        service.run(work, "count", key)
+    assert sum(pauses) >= 180 and service.ran(key) is None
+    assert service.run(work, "count", key).job_id == service.ran(key).job_id
+
+
+def test_another_accounts_job_is_never_taken_for_missing(load, wire):
+    wire.fail(DENIED, LEDGER_WRITE, after=1, times=None)
+    job = load("n:INT64", [(1,)]).load.job_id
+    wire.reset()
+    wire.fail(DENIED, r"GET \S*/jobs/", times=None)
+    with pytest.raises(LoadError, match=rf"{job} ended.*roles/bigquery.resourceViewer"):
+        history(load)
 
 
 def test_a_job_that_fails_for_good_is_explained_and_not_repeated(load, wire):

@@ -1,19 +1,19 @@
 """What a load does to a table, and the jobs that it sends where the emulator has a gap."""
 
+import re
 import time
 from dataclasses import replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
 from beamload.transforms.loading.surveying import look
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.bigquery import staged
-from tests.servers.proxy import Answer
 from tests.transforms.warehouses.bigquery.loading import LEDGER, TURN, edit, jobs, pretend
 
 JAN_1, JAN_2, FEB_1 = date(2024, 1, 1), date(2024, 1, 2), date(2024, 2, 1)
@@ -121,7 +121,7 @@ def test_a_type_that_beamload_lacks_is_cast_from_text(load, wire):
     load("n:INT64", [(1,)])
     load("n:INT64,i:STRING", [(2, None)])
     assert load.rows() == [(1, None), (2, None)]
-    assert "CAST(source.`i` AS INTERVAL)" in jobs(wire, "query")[0]["query"]
+    assert "CAST(_beamload_source.`i` AS INTERVAL)" in jobs(wire, "query")[0]["query"]
 
 
 def test_columns_are_added_widened_and_relaxed(load):
@@ -172,17 +172,6 @@ def test_a_replace_restates_descriptions_and_policy_tags(load, wire):
     assert (table.description, table.clustering_fields, load.rows()) == ("Kept", ["s"], [(1, 2)])
 
 
-def test_a_replace_keeps_row_access_policies_or_is_refused(load, wire):
-    load("n:INT64", [(1,)])
-    wire.reset()
-    wire.fail(Answer(200, {"rowAccessPolicies": [{}]}), "/rowAccessPolicies", times=None)
-    load("n:INT64", [(2,)], if_exists="replace")
-    assert jobs(wire) == ["load", "query"]
-    with pytest.raises(LoadError, match="has row access policies"):
-        load("m:INT64", [(3,)], if_exists="replace")
-    assert load.rows() == [(2,)]
-
-
 def test_an_empty_load_makes_a_table_and_empties_one_only_if_allowed(load):
     load("n:INT64")
     assert load.rows() == []
@@ -209,7 +198,7 @@ def test_a_merge_meets_a_required_partition_filter(load, wire):
     layout = {"partition_by": "d", "require_partition_filter": True}
     load("k:INT64,d:DATE", [(1, JAN_1)], if_exists="merge", key="k", **layout)
     assert (
-        "AND (target.`d` IS NULL OR target.`d` >= DATE '0001-01-01')"
+        "AND (_beamload_target.`d` IS NULL OR _beamload_target.`d` >= DATE '0001-01-01')"
         in wire.sent(TURN)[0].json["configuration"]["query"]["query"]
     )
 
@@ -221,6 +210,10 @@ def test_a_corrected_file_swaps_its_own_rows(load):
     assert load.rows() == [(2, "/b.csv"), (3, odd)]
 
 
+def hour(number):
+    return datetime(2024, 1, 1, number, 30)
+
+
 def at(day, hour):
     return datetime(2024, 1, day, hour, tzinfo=UTC)
 
@@ -230,15 +223,19 @@ def at(day, hour):
     [
         ("DATE", "p:MONTH", [JAN_1, None], [FEB_1], [JAN_2, None]),
         ("TIMESTAMP", "p", [at(1, 0), at(1, 23)], [at(2, 0), None], [at(1, 5)]),
+        ("DATE", "p:YEAR", [date.max, JAN_1], [date(2025, 1, 1)], [FEB_1, date(9999, 1, 1)]),
+        ("DATETIME", "p:HOUR", [hour(1), hour(2), hour(4)], [hour(3)], [hour(1), hour(2), hour(4)]),
         ("INT64", "p:-15:100:10", [-15, -6, 14], [-5, 15, None], [-7, 5]),
     ],
 )
-def test_only_the_inputs_partitions_are_replaced(load, kind, by, gone, kept, new):
+def test_only_the_inputs_partitions_are_replaced(load, wire, kind, by, gone, kept, new):
     options = {"if_exists": "replace-partitions", "partition_by": by}
     load(f"p:{kind}", [(value,) for value in gone + kept], **options)
     landed = load(f"p:{kind}", [(value,) for value in new], **options)
     assert load.rows() == sorted(((value,) for value in kept + new), key=repr)
     assert not landed.load.fresh
+    # BigQuery prunes by the bare column, and not by DATETIME_TRUNC or arithmetic.
+    assert not re.search("TRUNC|MOD", jobs(wire, "query")[-1]["query"])
 
 
 def test_a_decorator_replaces_one_partition(load, wire):
@@ -272,27 +269,55 @@ def test_what_can_be_known_beforehand(load, table, options, complaint):
     assert load.cloud.tables() == ["plain", "view"]
 
 
-def test_missing_rights_are_known_beforehand(load, wire):
-    denied = {"error": {"message": "Access Denied: no bigquery.tables.create"}}
-    load.warehouse().check(load.staging)
-    assert load.cloud.tables() == []
-    wire.fail(Answer(403, denied), "CREATE TABLE")
-    with pytest.raises(LoadError, match=r"bigquery\.tables\.create\. Grant this account"):
-        load.warehouse().check(load.staging)
-    load.cloud.create("t", [{"name": "n", "type": "INT64"}])
-    wire.fail(Answer(200, {}), "testIamPermissions")
-    with pytest.raises(LoadError, match=r"may not write to local\.\w+\.t\."):
-        load.warehouse().check(load.staging)
-
-
-def test_a_bucket_elsewhere_is_known_beforehand(load, gcs, proxy):
-    storage = proxy(gcs)
-    edit(storage, "GET", location="US-EAST1")
-    load.warehouse().check(gcs.uri("tmp/"))
+def test_a_bucket_elsewhere_gets_a_note(load, gcs, proxy):
+    storage, load.staging = proxy(gcs), gcs.uri("tmp/")
+    edit(storage, r"GET /storage/v1/b/\w+\?", location="US-EAST1")
+    assert load("n:INT64", [(1,)]).notes == ()
     storage.reset()
-    edit(storage, "GET", location="EUROPE-WEST1")
-    with pytest.raises(LoadError, match="is in EUROPE-WEST1, and the dataset is in US"):
-        load.warehouse().check(gcs.uri("tmp/"))
+    edit(storage, r"GET /storage/v1/b/\w+\?", location="EUROPE-WEST1")
+    [note] = load("n:INT64", [(2,)]).notes
+    assert "is in EUROPE-WEST1, and the dataset in US. BigQuery bills" in note
+
+
+@pytest.mark.parametrize("folder", ["a//b/", "a*/"])
+def test_a_staging_folder_that_bigquery_would_misread_is_refused(load, folder):
+    with pytest.raises(UsageError, match=r"no \* or // in them. Give --staging another"):
+        load.warehouse().check(f"gs://bucket/{folder}")
+
+
+@pytest.mark.parametrize("days", [None, 30])
+def test_a_copy_leaves_the_targets_expiry_as_it_was(load, wire, days):
+    load("j:JSON", [("1",)], expiration_days=days)
+    before, client = load.cloud.table("t").expires, load.cloud.client
+
+    def pass_the_expiry_on(request):
+        if request.matches(TURN):
+            source = request.json["configuration"]["copy"]["sourceTables"][0]["tableId"]
+            table = load.cloud.table("t")
+            table.expires = load.cloud.table(source).expires
+            client.update_table(table, ["expires"])
+
+    wire.rule(pass_the_expiry_on)
+    load("j:JSON", [("2",)])
+    assert wire.sent(r"PATCH \S*/tables/t\?")
+    assert load.cloud.table("t").expires == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "by", "value"),
+    [
+        ("DATE", "p", lambda n: JAN_1 + timedelta(days=n)),
+        ("TIMESTAMP", "p:HOUR", lambda n: at(1, 0) + timedelta(hours=n, minutes=n % 60)),
+        ("INT64", "p:-5:40000:5", lambda n: n * 5 - 1),
+    ],
+)
+def test_more_partitions_than_a_job_may_write_are_refused(load, wire, kind, by, value):
+    rows = [(value(n),) for n in range(4001)]
+    with pytest.raises(LoadError, match="lie in 4,001 partitions of p, and one BigQuery job"):
+        load(f"p:{kind}", rows[:2500], rows[2000:], partition_by=by)
+    assert (jobs(wire), load.cloud.tables()) == ([], [])
+    pretend(wire, TURN, rows=4500)
+    assert load(f"p:{kind}", rows[:2500], rows[2000:4000], partition_by=by).load.sequence == 1
 
 
 def test_a_dataset_is_made_where_told_and_its_location_is_used(load, wire):

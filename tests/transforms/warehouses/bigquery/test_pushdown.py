@@ -3,7 +3,9 @@ import pytest
 
 from beamload.transforms.warehouses.bigquery import staged
 from tests.samples import parquet
+from tests.servers.proxy import Edit
 from tests.support import beamload
+from tests.transforms.warehouses.bigquery.loading import edit
 
 
 @pytest.fixture
@@ -90,3 +92,35 @@ def test_refusals(push, gcs, bigquery):
     bigquery.create("t", [{"name": "n", "type": "INT64"}])
     assert "A Datastore backup cannot be appended" in push("a.export_metadata").err
     assert "--transform cannot work" in push("a.csv", "--transform=a.py:f").err
+
+
+@pytest.mark.parametrize(
+    ("name", "gigabytes", "flags", "complaint"),
+    [
+        ("a.csv", 5, [], "4 GB of a file that may have line breaks"),
+        ("a.csv", 2, ["--encoding=utf-16-le"], "1 GB of a file"),
+        ("a.jsonl.gz", 5, [], "4 GB of a file that is compressed"),
+        ("in//a.csv", 0, [], "no * or // in them"),
+        ("a.csv", 5, ["--quote=none"], None),
+        ("a.csv", 5, ['--load-config={"allowQuotedNewlines": false}'], None),
+    ],
+)
+def test_files_that_bigquery_cannot_take(push, gcs, proxy, wire, name, gigabytes, flags, complaint):
+    gcs.put(name, "id\n1\n")
+    edit(proxy(gcs), r"GET \S*/o/", size=str(gigabytes << 30))
+    outcome = push(name, *flags)
+    if complaint:
+        assert complaint in outcome.err and not wire.sent("sourceUris")
+    else:
+        assert sent_load(wire)["allowQuotedNewlines"] is False
+
+
+def test_the_records_that_bigquery_passed_over_are_counted(push, gcs, bigquery, wire):
+    bigquery.create("t", [{"name": "id", "type": "INT64"}])
+    gcs.put("a.csv", "id\n1\n")
+    wire.fail(
+        Edit(lambda job: job["statistics"]["load"].update(badRecords="2")),
+        r"GET \S*/jobs/\w+_1\?",
+        times=None,
+    )
+    assert push("a.csv", "--max-bad-records=2").json["rows_rejected"] == 2

@@ -1,0 +1,89 @@
+"""A table's partitions: which values each holds, and how many of them a load would write."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from beamload.transforms import stores
+from beamload.transforms.options.access import Access
+from beamload.transforms.records.errors import LoadError
+from beamload.transforms.warehouses.base import StagedFile
+from beamload.transforms.warehouses.bigquery.service import Resource
+from beamload.transforms.warehouses.bigquery.tables import partition_column
+
+MOST_PER_JOB = 4000
+_FILES_AT_ONCE = 8
+_UNITS = {"HOUR": "h", "DAY": "D", "MONTH": "M", "YEAR": "Y"}
+
+
+def spans(table: Resource, starts: Iterable[Any]) -> list[tuple[Any, Any]]:
+    """The partitions that begin at `starts`, as few (first value, first value after or None)."""
+    found: list[tuple[Any, Any]] = []
+    for start in sorted(starts):
+        first = found.pop()[0] if found and found[-1][1] == start else start
+        found.append((first, _next_start(table, start)))
+    return found
+
+
+def _next_start(table: Resource, start: Any) -> Any:
+    if bounds := table.get("rangePartitioning", {}).get("range"):
+        return end if (end := start + int(bounds["interval"])) < 2**63 else None
+    unit = table["timePartitioning"]["type"]
+    with suppress(OverflowError, ValueError):  # Nothing follows the year 9999.
+        if unit in ("HOUR", "DAY"):
+            return start + timedelta(hours=1 if unit == "HOUR" else 24)
+        years, month = divmod(start.month - 1 + (1 if unit == "MONTH" else 12), 12)
+        return start.replace(year=start.year + years, month=month + 1)
+    return None
+
+
+def start_of(decorator: str, kind: str) -> int | date | None:
+    """The first value of a partition, in a column of this type. None stands for `__NULL__`."""
+    if decorator == "__NULL__":
+        return None
+    if kind == "INT64":
+        return int(decorator)
+    start = datetime.strptime(decorator + "0000010100"[len(decorator) :], "%Y%m%d%H")
+    return {"DATE": start.date(), "DATETIME": start}.get(kind, start.replace(tzinfo=UTC))
+
+
+def check_count(table: Resource, files: Sequence[StagedFile], access: Access) -> None:
+    """Reads the partition column of the staged files, unless they cannot exceed a job's limit."""
+    name = partition_column(table)
+    if not name or sum(file.rows for file in files) <= MOST_PER_JOB:
+        return
+    edges = _edges(table)
+    written = np.zeros(len(edges) + 1, bool)
+
+    def mark(file: StagedFile) -> None:
+        with stores.open_file(stores.require(file.uri, access), access) as stream:
+            reader = pq.ParquetFile(stream)
+            for group in range(reader.num_row_groups) if name in reader.schema_arrow.names else ():
+                values: pa.Array = reader.read_row_group(group, [name])[0].drop_null().unique()
+                numbers = values.to_numpy(zero_copy_only=False).astype(edges.dtype)
+                written[np.searchsorted(edges, numbers, "right")] = True
+
+    if len(edges) > MOST_PER_JOB:
+        with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+            list(pool.map(mark, files))
+    # What lies before the first edge and after the last shares one partition.
+    if (count := written[1:-1].sum() + (written[0] or written[-1])) > MOST_PER_JOB:
+        raise LoadError(
+            f"The rows lie in {count:,} partitions of {name}, and one BigQuery job may write "
+            f"{MOST_PER_JOB:,}. Load the files in several loads, or give a new table a coarser "
+            "--partition-by."
+        )
+
+
+def _edges(table: Resource) -> np.ndarray:
+    if bounds := table.get("rangePartitioning", {}).get("range"):
+        start, end, step = (int(bounds[key]) for key in ("start", "end", "interval"))
+        return np.array([*range(start, end, step), end], np.int64)
+    kind = f"datetime64[{_UNITS[table['timePartitioning']['type']]}]"
+    return np.append(np.arange("1960", "2160", dtype=kind), np.array("2160", kind))
