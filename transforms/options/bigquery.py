@@ -150,7 +150,7 @@ class QueryOptions(TableOptions):
         default="fail", description="What to do with that table's present rows."
     )
     key: Names = _as_in_a_load("key")
-    order_by: str | None = _as_in_a_load("order_by")
+    order_by: Names = _as_in_a_load("order_by")
     if_missing: Literal["create", "fail"] = _as_in_a_load("if_missing")
     schema_strategy: Literal["update", "relax", "strict"] = _as_in_a_load("schema_strategy")
     allow_empty: bool = _as_in_a_load("allow_empty")

@@ -22,7 +22,7 @@ from beamload.transforms.stores.remote import RemoteStore
 _EMULATOR = "STORAGE_EMULATOR_HOST"
 _PAGE_SIZE = 1000
 _UPLOAD_CHUNK = 16 << 20
-_LISTED = "items(name,size,generation,md5Hash,crc32c),nextPageToken"
+_LISTED = "items(name,size,generation,md5Hash,crc32c,timeCreated),nextPageToken"
 _ONE_TRY: dict[str, Any] = {"retry": None, "timeout": TIMEOUT}
 
 
@@ -87,17 +87,43 @@ class GcsStore(RemoteStore):
         return _call("read", file.uri, download) if start < end else b""
 
     def move(self, source: str, target: str) -> None:
-        def copy() -> None:
-            blob, origin, token = self._blob(target), self._blob(source), None
+        if not self._copy(self._blob(source), target):
+            raise LoadError(f"Cannot move {source} to {target}: it does not exist.")
+        self._delete(source)
+
+    def move_version(self, file: StoredFile, target: str) -> None:
+        if not self._copy(self._blob(file.uri, int(file.version)), target, generation=0):
+            raise replaced_error(file)
+        self.delete_version(file)
+
+    def delete_version(self, file: StoredFile) -> None:
+        def delete() -> None:
+            with suppress(NotFound, PreconditionFailed):
+                self._blob(file.uri).delete(if_generation_match=int(file.version), **_ONE_TRY)
+
+        _call("delete", file.uri, delete)
+
+    def _copy(self, source: Blob, target: str, generation: int | None = None) -> bool:
+        """Within the service. False if the source is gone."""
+
+        def copy() -> bool:
+            rewrite = partial(self._blob(target).rewrite, if_generation_match=generation)
+            token = None
             try:
                 # A large object may take several calls.
-                while token := blob.rewrite(origin, token=token, **_ONE_TRY)[0]:
+                while token := rewrite(source, token=token, **_ONE_TRY)[0]:
                     pass
             except NotFound:
-                raise LoadError(f"Cannot move {source} to {target}: it does not exist.") from None
+                if source.exists(**_ONE_TRY):
+                    raise
+                return False
+            except PreconditionFailed:
+                if generation is None or not self.stat(target):
+                    raise
+                raise Changed(target) from None
+            return True
 
-        _call("write", target, copy)
-        self._delete(source)
+        return _call("write", target, copy)
 
     def location(self, uri: str) -> str | None:
         """Where the bucket is; None if it spans two regions or may be used but not inspected."""
@@ -153,8 +179,9 @@ def _stored(blob: Blob) -> StoredFile:
     # An object that was composed from parts has no MD5.
     kind, digest = ("md5", blob.md5_hash) if blob.md5_hash else ("crc32c", blob.crc32c)
     checksum = f"{kind}:{base64.b64decode(digest).hex()}" if digest else None
+    written = blob.time_created.timestamp() if blob.time_created else None
     uri = f"gs://{blob.bucket.name}/{blob.name}"
-    return StoredFile(uri, blob.size or 0, str(blob.generation), checksum)
+    return StoredFile(uri, blob.size or 0, str(blob.generation), checksum, written)
 
 
 def _call(verb: str, uri: str, request: Callable[[], Result]) -> Result:

@@ -60,14 +60,21 @@ def _column(field: Resource) -> Column:
     )
 
 
-def sql_type(field: Resource) -> str:
-    """As a CAST spells it, which is without sizes."""
+def is_foreign(column: Column) -> bool:
+    """A RANGE or an INTERVAL."""
+    return column.native not in (None, _FIXED)
+
+
+def sql_type(field: Resource, *, sized: bool = False) -> str:
+    """As a CAST spells it, or with its sizes as a column's definition does."""
     text = kind(field)
     if text == "STRUCT":
-        members = (f"{quoted(child['name'])} {sql_type(child)}" for child in field["fields"])
+        members = (f"{quoted(f['name'])} {sql_type(f, sized=sized)}" for f in field["fields"])
         text = f"STRUCT<{', '.join(members)}>"
     elif text == "RANGE":
         text = f"RANGE<{field['rangeElementType']['type']}>"
+    elif sized and (sizes := [str(int(field[key])) for key in _SIZES if key in field]):
+        text += f"({', '.join(sizes)})"
     return f"ARRAY<{text}>" if field.get("mode") == "REPEATED" else text
 
 
@@ -81,7 +88,7 @@ def _new_field(column: Column, old: Resource) -> Resource:
     field = column.as_json()
     if column.fields:
         field["fields"] = new_fields(column.fields, old.get("fields", ()))
-    elif column.type == "STRING" and column.native not in (None, _FIXED):
+    elif is_foreign(column):
         field["type"], _, element = str(column.native).rstrip(">").partition("<")
         field |= {"rangeElementType": {"type": element}} if element else {}
     if old and kind(old) == kind(field):
@@ -93,7 +100,8 @@ def _new_field(column: Column, old: Resource) -> Resource:
 def evolved(fields: Fields, before: Schema, after: Schema, table: str) -> list[Resource]:
     """The table's present fields, with the changes that lead from `before` to `after`."""
     was, wanted = ({c.name.lower(): c for c in columns} for columns in (before, after))
-    result = []
+    # A column that takes its first type is dropped and added again, and so moves to the end.
+    result, again = [], []
     for field in fields:
         now, old = _column(field), was.get(field["name"].lower())
         if new := wanted.pop(field["name"].lower(), None):
@@ -102,6 +110,11 @@ def evolved(fields: Fields, before: Schema, after: Schema, table: str) -> list[R
                     f"The column {now.name} of {table} became {now.type_name} while this load "
                     "ran, so the load changed nothing. Run it again."
                 )
+            if old and old.untyped:
+                if _type(now) != _type(new):
+                    again.append(new)
+                    continue
+                field = field | ({"description": new.description} if new.description else {})
             if _type(now) != _type(new):
                 field = _new_field(new, field)
             if now.mode == "REQUIRED":
@@ -110,7 +123,7 @@ def evolved(fields: Fields, before: Schema, after: Schema, table: str) -> list[R
                 children = evolved(field["fields"], old.fields if old else (), new.fields, table)
                 field = field | {"fields": children}
         result.append(field)
-    added = new_fields(tuple(wanted.values()))
+    added = new_fields((*again, *wanted.values()))
     return result + [f | {"mode": "NULLABLE"} if f["mode"] == "REQUIRED" else f for f in added]
 
 
@@ -119,10 +132,10 @@ def _type(column: Column) -> tuple[Any, ...]:
     return column.type, column.mode == "REPEATED", digits, column.max_length
 
 
-def retyped(old: Fields, new: Fields) -> Schema:
-    """The top-level columns of `new` whose type is not that in `old`."""
-    pairs = zip(columns_of(old), columns_of(new), strict=False)
-    return tuple(after for before, after in pairs if _type(before) != _type(after))
+def retyped(old: Fields, new: Fields) -> list[Resource]:
+    """The top-level fields of `new` that have another type in `old`."""
+    types = {column.name: _type(column) for column in columns_of(old)}
+    return [f for f in new if f["name"] in types and types[f["name"]] != _type(_column(f))]
 
 
 def paths(fields: Fields, prefix: str = "") -> Iterator[str]:

@@ -21,12 +21,17 @@ from beamload.transforms.cloud.google_calls import DeniedError
 from beamload.transforms.cloud.retries import Pauses
 from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.schema.columns import Column, arrow_schema
-from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.bigquery import tables
-from beamload.transforms.warehouses.bigquery.fields import new_fields
+from beamload.transforms.warehouses.bigquery.fields import (
+    columns_of,
+    evolved,
+    fields_of,
+    new_fields,
+)
 from beamload.transforms.warehouses.bigquery.names import JobName, TableName, digest
 from beamload.transforms.warehouses.bigquery.parameters import query_parameters
 from beamload.transforms.warehouses.bigquery.service import (
+    ATTEMPT_LABEL,
     Job,
     Resource,
     Service,
@@ -41,7 +46,9 @@ from beamload.transforms.warehouses.ledger import (
     LEDGER_COLUMNS,
     LEDGER_TABLE,
     NO_FILES,
+    NOTE,
     FileFilter,
+    FileRecord,
     Load,
     Row,
     file_of,
@@ -54,7 +61,7 @@ from beamload.transforms.warehouses.ledger import (
 )
 
 Entry = dict[str, Any]
-"""The rows of one attempt in one state: the cells that they share, and their `files`."""
+"""The rows of one attempt in one state: their shared cells, `files` and `facts`."""
 Step = Callable[[Load, Sequence[Load]], tuple[Load, Work]]
 """From a load and the table's history: the load as it will be recorded, and the job to run."""
 
@@ -65,7 +72,6 @@ _COLUMNS = (
     Column("attempt", "STRING"),
 )
 INTENT, LANDED, FAILED, WITHDRAWN = "intent", "landed", "failed", "withdrawn"
-_ATTEMPT_LABEL = "beamload_attempt"
 _TABLE = {
     "description": "Which files beamload has loaded into which table. Do not edit.",
     "schema": {"fields": new_fields(_COLUMNS)},
@@ -94,6 +100,7 @@ class Ledger:
     def __init__(self, service: Service, table: TableName) -> None:
         self._service, self._table = service, table.whole
         self.name = TableName(table.dataset, LEDGER_TABLE)
+        self._resource: Resource = {}
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         return self._standing(files).loads
@@ -103,7 +110,7 @@ class Ledger:
         action, pauses, unseen = f"load {self._table}", Pauses(), FileFilter.unseen(seen)
         while True:
             standing = self._standing(unseen)
-            if done := find_load(standing.loads, load.load_id):
+            if load.action != NOTE and (done := find_load(standing.loads, load.load_id)):
                 return done
             try:
                 numbered, work = step(load, standing.loads)
@@ -126,10 +133,12 @@ class Ledger:
         attempt = uuid.uuid4().hex
         ours = {"state": INTENT, "turn": turn, "attempt": attempt, "job_id": str(name)}
         ours["loaded_at"] = datetime.now(UTC)
-        intent = load_cells(self._table.name, load) | ours | {"files": load.files}
+        intent = (
+            load_cells(self._table.name, load) | ours | {"files": load.files, "facts": load.facts}
+        )
         self._append(intent)
         self._yield_to_other_projects(intent)
-        labels = {"labels": {_ATTEMPT_LABEL: attempt, "beamload_load": _label(load.load_id)}}
+        labels = {"labels": {ATTEMPT_LABEL: attempt, "beamload_load": _label(load.load_id)}}
         work = replace(work, configuration=overlaid(work.configuration, labels))
         _, is_new = self._service.submit(name, work, f"load {self._table}")
         try:
@@ -218,54 +227,71 @@ class Ledger:
                 )
 
     def _created(self, key: Resource) -> Resource:
-        ledger = self._service.table(self.name)
-        ledger = ledger or self._service.create_table(self.name, _TABLE | key)
-        if "expirationTime" in ledger:
-            # From the dataset's default. Without its ledger, a load would take every file again.
-            self._service.patch(self.name, {"expirationTime": None})
+        """One patch gives a ledger of an earlier format its missing columns."""
+        # If its ledger expired, a load would take every file again.
+        ledger, pauses = self._service.lasting_table(self.name, _TABLE | key), Pauses()
+        while len(wanted := evolved(fields_of(ledger), (), _COLUMNS, LEDGER_TABLE)) > len(
+            fields_of(ledger)
+        ):
+            patched = self._service.patch(self.name, {"schema": {"fields": wanted}}, ledger["etag"])
+            if not patched and not pauses.wait():
+                raise UnavailableError(f"{self.name} is too busy to be given columns. Try again.")
+            ledger = patched or self._service.lasting_table(self.name, _TABLE | key)
+        self._resource = ledger
         return ledger
 
     def _entries(self, files: FileFilter = NO_FILES) -> list[Entry]:
         ledger = self._service.table(self.name)
         if ledger is None:
             return []
+        self._resource = ledger
         if tables.row_count(ledger) <= _LONGEST_LISTED:
             rows = self._service.table_rows(self.name, ledger)
         else:
-            query, parameters = history_query(self.name.sql, self._table.name, files, "@")
+            present = [field["name"] for field in fields_of(ledger)]
+            query, parameters = history_query(self.name.sql, present, self._table.name, files, "@")
             work = statement(query, *query_parameters([*parameters.items()])["queryParameters"])
             rows = self._service.results(self._service.run(work, f"read {self.name}"))
         return _folded((row for row in rows if row["table_name"] == self._table.name), files)
 
     def _append(self, entry: Entry) -> None:
+        """In the columns that the ledger has, which only a new turn adds to."""
+        columns = columns_of(fields_of(self._resource))
         load = {
             "destinationTable": self.name.reference,
             "sourceFormat": "PARQUET",
-            "schema": _TABLE["schema"],
+            "schema": {"fields": new_fields(columns)},
             "writeDisposition": "WRITE_APPEND",
             "createDisposition": "CREATE_NEVER",
         }
         with tempfile.TemporaryDirectory(prefix="beamload-") as folder:
             path = Path(folder, "ledger.parquet")
-            with pq.ParquetWriter(path, arrow_schema(_COLUMNS)) as writer:
-                for batch in ledger_batches(entry, entry["files"], _COLUMNS):
+            with pq.ParquetWriter(path, arrow_schema(columns)) as writer:
+                for batch in ledger_batches(entry, entry["files"], entry["facts"], columns):
                     writer.write_batch(batch)
             self._service.run(Work({"load": load}, path), f"write to {self.name}")
 
 
 def _folded(rows: Iterable[Row], wanted: FileFilter) -> list[Entry]:
     entries: dict[tuple[str, str], Entry] = {}
-    # An attempt's intent and its outcome name the same files.
-    files = defaultdict[str, dict[str, StoredFile]](dict)
+    # An attempt's intent and its outcome name the same files and facts.
+    files = defaultdict[str, dict[str, FileRecord]](dict)
+    facts = defaultdict[str, dict[str, str]](dict)
     for row in rows:
+        attempt = row["attempt"]
         if file := file_of(row, wanted):
-            files[row["attempt"]][file.uri] = file
-        entries.setdefault((row["attempt"], row["state"]), row)
-    return [row | {"files": files[row["attempt"]].values()} for row in entries.values()]
+            files[attempt][file.uri] = file
+        if row.get("fact_name"):
+            facts[attempt][row["fact_name"]] = row["fact_value"]
+        if (attempt, row["state"]) not in entries:
+            shared = {k: cell for k, cell in row.items() if not k.startswith(("file_", "fact_"))}
+            own = {"files": files[attempt].values(), "facts": facts[attempt]}
+            entries[attempt, row["state"]] = shared | own
+    return list(entries.values())
 
 
 def _loads(entries: Iterable[Entry], files: FileFilter) -> list[Load]:
-    rows = (row for entry in entries for row in ledger_rows(entry, entry["files"]))
+    rows = (row for entry in entries for row in ledger_rows(entry, entry["files"], entry["facts"]))
     return loads_from(rows, files)
 
 
@@ -278,11 +304,11 @@ def _open(entries: list[Entry]) -> dict[str, Entry]:
 
 
 def _bare(entry: Entry, state: str) -> Entry:
-    return entry | {"files": (), "state": state}
+    return entry | {"files": (), "facts": {}, "state": state}
 
 
 def _attempt(job: Job) -> str | None:
-    return (job.labels or {}).get(_ATTEMPT_LABEL)
+    return (job.labels or {}).get(ATTEMPT_LABEL)
 
 
 def _label(text: str) -> str:

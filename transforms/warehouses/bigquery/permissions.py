@@ -84,7 +84,7 @@ class Permissions:
         tags = fields.is_tagged(columns) and (by_sql or target.options.if_exists != "append")
         wanted = [_WRITE, *[_READ] * by_sql, *["bigquery.tables.setCategory"] * tags]
         if _READ not in self.on_table(name, *wanted) and tags and by_sql:
-            sql = Transfer(name, columns, name, table).everything()
+            sql = f"SELECT * {Transfer.of_table(name, table).all_rows}"
             self._dry_run(
                 sql, "datacatalog.categories.fineGrainedGet", f"the policy tags of {name}"
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from beamload.transforms.formats import is_compressed
 from beamload.transforms.options.bigquery import BigQueryOptions
@@ -11,9 +12,11 @@ from beamload.transforms.schema.files import load_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.bigquery import tables
 from beamload.transforms.warehouses.bigquery.fields import Fields, columns_of, fields_of, new_fields
+from beamload.transforms.warehouses.bigquery.merging import Merging
 from beamload.transforms.warehouses.bigquery.service import Resource, Work, bad_records, overlaid
 from beamload.transforms.warehouses.bigquery.source_formats import SourceFormat
 from beamload.transforms.warehouses.bigquery.staged import batches, check_name
+from beamload.transforms.warehouses.bigquery.statements import Transfer
 from beamload.transforms.warehouses.bigquery.target import (
     SCHEMA_UPDATES,
     Target,
@@ -64,7 +67,7 @@ class Pushdown:
                     f"file that {why}. Load it without --pushdown, or {fix}."
                 )
 
-    def step(self, load: Load, table: Resource | None) -> tuple[Load, Work]:
+    def step(self, load: Load, table: Resource | None, earlier: Sequence[Load]) -> tuple[Load, Work]:
         target, known = self._target, self._known_fields(table)
         if self._is_backup and table and not target.replaces:
             raise LoadError(
@@ -89,6 +92,12 @@ class Pushdown:
         target.check_rows(table, rows)
         before, columns = target.columns(table or {}), target.evolution(table, found)
         wanted = target.planned(table, before, columns)
+        load = replace(load, rows_loaded=rows, rows_rejected=sum(map(bad_records, jobs)))
+        alter = partial(target.alter, table, before, columns)
+        if self._options.key:
+            return Merging(target, Transfer(scratch, found, target.name, wanted)).step(
+                load, earlier, alter
+            )
         if one_job and not target.can_copy(scratch, wanted):
             # Loading again is free, where reshaping the scratch table would be billed.
             again = target.writing(wanted)
@@ -97,8 +106,8 @@ class Pushdown:
             work = self._load(self._shares[0], known, again)
         else:
             work = target.from_scratch(scratch, found, table, wanted)
-        target.alter(table, before, columns)
-        return replace(load, rows_loaded=rows, rows_rejected=sum(map(bad_records, jobs))), work
+        alter()
+        return load, work
 
     def _known_fields(self, table: Resource | None) -> Fields:
         options = self._options

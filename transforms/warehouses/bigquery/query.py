@@ -4,14 +4,18 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike, fspath
 from typing import Any, overload
 
 from beamload.transforms import stores
 from beamload.transforms.options.bigquery import QueryOptions
 from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.bigquery import tables
 from beamload.transforms.warehouses.bigquery.fields import columns_of, fields_of, new_fields
+from beamload.transforms.warehouses.bigquery.ledger import Ledger
+from beamload.transforms.warehouses.bigquery.merging import Merging
 from beamload.transforms.warehouses.bigquery.names import Defaults, JobName, TableName
 from beamload.transforms.warehouses.bigquery.parameters import query_parameters
 from beamload.transforms.warehouses.bigquery.service import (
@@ -22,7 +26,9 @@ from beamload.transforms.warehouses.bigquery.service import (
     name_of,
     overlaid,
 )
+from beamload.transforms.warehouses.bigquery.statements import Transfer
 from beamload.transforms.warehouses.bigquery.target import Target, appending, check_combination
+from beamload.transforms.warehouses.ledger import Load
 
 Sql = str | PathLike[str]
 _ACTION = "run the query"
@@ -152,11 +158,18 @@ class Queries:
             scratch = target.scratch(wanted, found)
             [job] = target.fill(scratch, [self._work(query | appending(scratch, wanted))], _ACTION)
             target.check_rows(table, tables.row_count(target.filled(scratch)))
-            work = target.from_scratch(scratch, found, table, wanted)
+            alter = partial(target.alter, table, before, columns)
+            if options.key:
+                history = Ledger(service, target.name).history()
+                earlier = rules.counted(history, target.described(table))
+                merging = Merging(target, Transfer(scratch, found, target.name, wanted))
+                _, work = merging.step(Load(key, "merge"), earlier, alter)
+            else:
+                work = target.from_scratch(scratch, found, table, wanted)
+                alter()
             if "query" in work.configuration and options.maximum_bytes_billed:
                 limit = {"query": {"maximumBytesBilled": str(options.maximum_bytes_billed)}}
                 work = Work(overlaid(work.configuration, limit))
-            target.alter(table, before, columns)
             service.run(work, f"write to {target.name}", key)
         finally:
             with suppress(LoadError):  # What is left expires.

@@ -41,6 +41,8 @@ _PASSING_FAILURES = {
 # A job can be missing for a moment after its id was refused as taken.
 _SECONDS_TO_APPEAR = 60
 _LONG_UPLOAD = 100 << 20
+ATTEMPT_LABEL = "beamload_attempt"
+"""On the job of a turn: whose it is."""
 EXPIRIES_LABEL = "beamload_expiries"
 """On a copy job: when its source expires and when its target did, as SOURCE-TARGET."""
 
@@ -90,6 +92,13 @@ class Service:
         """The new table, or the one that was there first."""
         table, create = _table(name, resource), self._client.create_table
         return _call(f"create {name}", lambda: create(table, True, **_ONE_TRY)).to_api_repr()
+
+    def lasting_table(self, name: TableName, resource: Resource) -> Resource:
+        """Like `create_table`, and free of the dataset's default expiry."""
+        table = self.table(name) or self.create_table(name, resource)
+        if "expirationTime" in table:
+            return self.patch(name, {"expirationTime": None}) or table
+        return table
 
     def patch(self, name: TableName, changes: Resource, etag: str | None = None) -> Resource | None:
         """The changed table, or None if it is no longer at `etag`."""
@@ -238,9 +247,10 @@ class Service:
 
 
 def may_repeat(job: Job) -> bool:
-    """Whether a job failed for a passing reason and did nothing. A script may have done half."""
+    """Whether a job failed for a passing reason. A user's script may have done half its work."""
     passing = (job.error_result or {}).get("reason") in _PASSING_FAILURES
-    return passing and getattr(job, "statement_type", None) != "SCRIPT"
+    is_script = getattr(job, "statement_type", None) == "SCRIPT"
+    return passing and (not is_script or ATTEMPT_LABEL in (job.labels or {}))
 
 
 def succeeded(job: Job, action: str) -> Job:

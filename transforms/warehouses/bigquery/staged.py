@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,9 +23,13 @@ from beamload.transforms.warehouses.bigquery.fields import (
     as_staged,
     by_name,
     fields_of,
+    new_fields,
     shape,
 )
+from beamload.transforms.warehouses.bigquery.merging import Merging
+from beamload.transforms.warehouses.bigquery.names import TableName
 from beamload.transforms.warehouses.bigquery.service import Resource, Work
+from beamload.transforms.warehouses.bigquery.statements import Transfer
 from beamload.transforms.warehouses.bigquery.tables import row_count
 from beamload.transforms.warehouses.bigquery.target import Target, appending, job_schema
 from beamload.transforms.warehouses.ledger import Load
@@ -89,7 +93,7 @@ class Delivery:
         self._target, self._plan, self._files, self._uploads = target, plan, files, uploads
         self.started = False
 
-    def step(self, load: Load, table: Resource | None) -> tuple[Load, Work]:
+    def step(self, load: Load, table: Resource | None, earlier: Sequence[Load]) -> tuple[Load, Work]:
         """Makes every check, then alters the table, and returns the job that changes its rows."""
         target, plan, self.started = self._target, self._plan, True
         self._check_count(sum(file.rows for file in self._files))
@@ -97,6 +101,13 @@ class Delivery:
         before = plan.existing.columns if plan.existing else ()
         wanted = target.planned(table, before, plan.table_columns)
         partitions.check_count(wanted, self._files, target.options)
+        alter = partial(target.alter, table, before, plan.table_columns)
+        if plan.merge:
+            columns = as_staged(new_fields(plan.columns, fields_of(wanted)))
+            transfer = Transfer(
+                self._scratch(wanted, columns, columns), columns, target.name, wanted
+            )
+            return Merging(target, transfer, plan.merge).step(load, earlier, alter)
         known = by_name(fields_of(wanted))
         columns = [known[column.name.lower()] for column in plan.columns]
         direct = len(self._sources) == 1 and as_staged(columns) == columns
@@ -111,13 +122,18 @@ class Delivery:
             columns = as_staged(columns)
             # With the columns that the input lacks too, a copy job can take the table as it is.
             present = by_name(columns)
-            scratch = target.scratch(wanted, [present.get(n, f) for n, f in known.items()])
-            loads = self._loads(appending(scratch, wanted), columns)
-            target.fill(scratch, loads, f"stage the rows for {target.name}")
-            self._check_count(row_count(target.filled(scratch)))
+            scratch = self._scratch(wanted, [present.get(n, f) for n, f in known.items()], columns)
             work = target.from_scratch(scratch, columns, table, wanted, plan.removal)
-        target.alter(table, before, plan.table_columns)
+        alter()
         return load, work
+
+    def _scratch(self, wanted: Resource, all_columns: Fields, columns: Fields) -> TableName:
+        target = self._target
+        scratch = target.scratch(wanted, all_columns)
+        loads = self._loads(appending(scratch, wanted), columns)
+        target.fill(scratch, loads, f"stage the rows for {target.name}")
+        self._check_count(row_count(target.filled(scratch)))
+        return scratch
 
     def _loads(self, settings: Resource, columns: Fields) -> list[Work]:
         settings = settings | PARQUET | job_schema(columns, settings)

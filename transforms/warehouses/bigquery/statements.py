@@ -1,9 +1,9 @@
 """The SQL that moves rows out of a scratch table. Each change is one statement, so it is atomic."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses.base import Removal
@@ -21,8 +21,9 @@ from beamload.transforms.warehouses.bigquery.parameters import typed_parameter
 from beamload.transforms.warehouses.bigquery.partitions import spans
 from beamload.transforms.warehouses.bigquery.service import Resource, Work
 from beamload.transforms.warehouses.bigquery.tables import partition_column
+from beamload.transforms.warehouses.merging import NEW, OLD
 
-_EXAMPLES = 5
+_QUOTED_OR_OURS = re.compile(r"(`(?:[^`\\]|\\.)*`)|\b_beamload_")
 
 
 def statement(sql: str, *parameters: Resource) -> Work:
@@ -32,9 +33,33 @@ def statement(sql: str, *parameters: Resource) -> Work:
     return Work({"query": query})
 
 
-def widen(table: TableName, columns: Sequence[Column]) -> Work:
-    changes = (f"ALTER COLUMN {quoted(c.name)} SET DATA TYPE {c.type_name}" for c in columns)
+def widen(table: TableName, columns: Fields) -> Work:
+    changes = (
+        f"ALTER COLUMN {quoted(c['name'])} SET DATA TYPE {sql_type(c, sized=True)}" for c in columns
+    )
     return statement(f"ALTER TABLE {table.sql} {', '.join(changes)}")
+
+
+def retype(whole: "Transfer", columns: Fields) -> Work:
+    """Gives other types to columns that hold no value. A script goes on if its client dies."""
+    names = [quoted(column["name"]) for column in columns]
+    steps = [
+        ", ".join(f"DROP COLUMN {name}" for name in names),
+        ", ".join(
+            f"ADD COLUMN IF NOT EXISTS {name} {sql_type(column, sized=True)}"
+            for name, column in zip(names, columns, strict=True)
+        ),
+    ]
+    if len(columns) == len(whole.source_fields):  # A table must keep a column.
+        spare = "_beamload_spare"
+        steps = [f"ADD COLUMN IF NOT EXISTS {spare} BOOL", *steps, f"DROP COLUMN IF EXISTS {spare}"]
+    filled = " + ".join(whole.value_counts([column["name"] for column in columns]))
+    guard = (
+        f"ASSERT (SELECT {filled} {whole.all_rows}) = 0 "
+        "AS 'a column was filled while this load was reading. Run it again'"
+    )
+    alter = (f"ALTER TABLE {whole.target.sql} {step}" for step in steps)
+    return whole.statement("; ".join([guard, *alter]))
 
 
 @dataclass(frozen=True)
@@ -47,75 +72,64 @@ class Transfer:
     table: Resource = field(repr=False)
     """The target, as it will be when the statement runs."""
 
-    def everything(self) -> str:
-        """Reads every column of the target."""
-        where = "".join(f" WHERE {condition}" for condition in self._any_partition)
-        return f"SELECT * FROM {self.target.sql} AS {self._target}{where}"
+    @classmethod
+    def of_table(cls, name: TableName, table: Resource) -> Self:
+        """For statements that only read the table, or alter it."""
+        return cls(name, fields_of(table), name, table)
+
+    def statement(self, sql: str, *parameters: Resource) -> Work:
+        """Our aliases start with `_beamload_`, which grows until no column or field has it."""
+        names, own = " ".join(paths([*self.source_fields, *fields_of(self.table)])), "_beamload_"
+        while own in names:
+            own += "x_"
+        return statement(_QUOTED_OR_OURS.sub(lambda match: match[1] or own, sql), *parameters)
+
+    @property
+    def all_rows(self) -> str:
+        where = "".join(f" WHERE {condition}" for condition in self.any_partition)
+        return f"FROM {self.target.sql} AS {OLD}{where}"
+
+    def value_counts(self, names: Sequence[str]) -> list[str]:
+        """For each of the target's columns, how many of `all_rows` have a value in it."""
+        known = by_name(fields_of(self.table))
+        return [
+            f"COUNTIF(ARRAY_LENGTH({OLD}.{quoted(name)}) > 0)"
+            if known[name.lower()].get("mode") == "REPEATED"
+            else f"COUNT({OLD}.{quoted(name)})"
+            for name in names
+        ]
 
     def insert(self) -> Work:
         columns = ", ".join(self._columns)
-        return statement(f"INSERT INTO {self.target.sql} ({columns}) {self._select}")
-
-    def bad_keys(self, keys: Sequence[str], order_by: str | None) -> Work:
-        """Finds some keys that are null, or that have no single winning row."""
-        source, names = self._source, [f"{self._own}key_{number}" for number in range(len(keys))]
-        picked = ", ".join(f"{source}.{quoted(k)} AS {n}" for k, n in zip(keys, names, strict=True))
-        rows, rivals = f"SELECT {picked} FROM {self.source.sql} AS {source}", "COUNT(*)"
-        if order_by:
-            rows = (
-                f"SELECT {picked}, TO_JSON_STRING({source}) AS content FROM {self.source.sql} "
-                f"AS {source} WHERE TRUE QUALIFY RANK() {self._by_key(keys, order_by)} = 1"
-            )
-            rivals = "COUNT(DISTINCT content)"
-        listed, null = ", ".join(names), " OR ".join(f"{name} IS NULL" for name in names)
-        return statement(
-            f"SELECT {listed} FROM ({rows}) GROUP BY {listed} HAVING {rivals} > 1 OR {null} "
-            f"ORDER BY {listed} LIMIT {_EXAMPLES}"
-        )
-
-    def _by_key(self, keys: Sequence[str], order_by: str) -> str:
-        partition = ", ".join(f"{self._source}.{quoted(key)}" for key in keys)
-        return f"OVER (PARTITION BY {partition} ORDER BY {self._source}.{quoted(order_by)} DESC)"
-
-    def merge(self, keys: Sequence[str], order_by: str | None) -> Work:
-        rows = self._select
-        if order_by:
-            rows += f" WHERE TRUE QUALIFY ROW_NUMBER() {self._by_key(keys, order_by)} = 1"
-        same = [f"{self._target}.{quoted(key)} = {self._source}.{quoted(key)}" for key in keys]
-        others = [name for name in self._columns if name not in map(quoted, keys)]
-        update = ", ".join(f"{name} = {self._source}.{name}" for name in others)
-        matched = f"WHEN MATCHED THEN UPDATE SET {update} " if others else ""
-        return statement(self._merge(rows, " AND ".join(same + self._any_partition), matched))
+        return self.statement(f"INSERT INTO {self.target.sql} ({columns}) {self.select}")
 
     def replace_all(self) -> Work:
-        return self._swap(self._any_partition)
+        return self._swap(self.any_partition)
 
     def replace_rows(self, removal: Removal) -> Work:
         files = typed_parameter("files", Column("", "STRING", "REPEATED"), list(removal.values))
-        doomed = f"{self._target}.{quoted(removal.column)} IN UNNEST(@files)"
-        return self._swap([doomed, *self._any_partition], files)
+        doomed = f"{OLD}.{quoted(removal.column)} IN UNNEST(@files)"
+        return self._swap([doomed, *self.any_partition], files)
 
     def partitions(self) -> Work:
         """Finds the first value of each partition that the source has rows for."""
         column = self.partitioned_by
-        value = f"{self._source}.{quoted(column['name'])}"
+        value = f"{NEW}.{quoted(column['name'])}"
         if bounds := self.table.get("rangePartitioning", {}).get("range"):
             first, step = int(bounds["start"]), int(bounds["interval"])
             start = f"{value} - MOD(MOD({value}, {step}) + {2 * step - first % step}, {step})"
         else:
             start = f"{kind(column)}_TRUNC({value}, {self.table['timePartitioning']['type']})"
-        return statement(
-            f"SELECT DISTINCT {start} AS start FROM {self.source.sql} AS {self._source}"
-        )
+        return self.statement(f"SELECT DISTINCT {start} AS start FROM {self.source.sql} AS {NEW}")
 
     def replace_partitions(self, starts: Sequence[Any]) -> Work:
-        doomed, parameters = self._within(starts)
+        doomed, parameters = self.within(starts)
         return self._swap([doomed], *parameters)
 
-    def _within(self, starts: Sequence[Any]) -> tuple[str, list[Resource]]:
+    def within(self, starts: Sequence[Any]) -> tuple[str, list[Resource]]:
         """A condition on the bare column, since BigQuery prunes by few functions of it."""
         column, parameters = self.partitioned_by, list[Resource]()
-        name = f"{self._target}.{quoted(column['name'])}"
+        name = f"{OLD}.{quoted(column['name'])}"
 
         def bound(value: Any) -> str:
             parameters.append(
@@ -133,46 +147,26 @@ class Transfer:
 
     def _swap(self, conditions: list[str], *parameters: Resource) -> Work:
         doomed = "".join(f" AND {condition}" for condition in conditions)
-        delete = f"WHEN NOT MATCHED BY SOURCE{doomed} THEN DELETE "
-        return statement(self._merge(self._select, "FALSE", delete), *parameters)
-
-    def _merge(self, rows: str, on: str, clause: str) -> str:
-        values = ", ".join(f"{self._source}.{name}" for name in self._columns)
-        return (
-            f"MERGE {self.target.sql} AS {self._target} USING ({rows}) AS {self._source} "
-            f"ON {on} {clause}WHEN NOT MATCHED THEN INSERT ({', '.join(self._columns)}) VALUES ({values})"
+        values = ", ".join(f"{NEW}.{name}" for name in self._columns)
+        return self.statement(
+            f"MERGE {self.target.sql} AS {OLD} USING ({self.select}) AS {NEW} ON FALSE "
+            f"WHEN NOT MATCHED BY SOURCE{doomed} THEN DELETE "
+            f"WHEN NOT MATCHED THEN INSERT ({', '.join(self._columns)}) VALUES ({values})",
+            *parameters,
         )
-
-    @cached_property
-    def _own(self) -> str:
-        """Starts every alias. No column or field has it in its name, so none is hidden."""
-        names, own = " ".join(paths([*self.source_fields, *fields_of(self.table)])), "_beamload_"
-        while own in names:
-            own += "_"
-        return own
-
-    @property
-    def _source(self) -> str:
-        return f"{self._own}source"
-
-    @property
-    def _target(self) -> str:
-        return f"{self._own}target"
 
     @property
     def _columns(self) -> list[str]:
         return [quoted(column["name"]) for column in self.source_fields]
 
     @property
-    def _select(self) -> str:
-        wanted = by_name(fields_of(self.table))
-        values = []
+    def select(self) -> str:
+        """The source's rows, in the target's types."""
+        wanted, values = by_name(fields_of(self.table)), []
         for name, have in zip(self._columns, self.source_fields, strict=True):
-            want = wanted[have["name"].lower()]
-            values.append(
-                f"{_converted(f'{self._source}.{name}', have, want, self._own)} AS {name}"
-            )
-        return f"SELECT {', '.join(values)} FROM {self.source.sql} AS {self._source}"
+            want = wanted.get(have["name"].lower(), have)
+            values.append(f"{_converted(f'{NEW}.{name}', have, want)} AS {name}")
+        return f"SELECT {', '.join(values)} FROM {self.source.sql} AS {NEW}"
 
     @property
     def partitioned_by(self) -> Resource:
@@ -180,24 +174,24 @@ class Transfer:
         return named(fields_of(self.table), name) or {"name": name, "type": "TIMESTAMP"}
 
     @property
-    def _any_partition(self) -> list[str]:
+    def any_partition(self) -> list[str]:
         """A condition that every row meets, for a table that demands one on its partitions."""
         if not self.table.get("requirePartitionFilter"):
             return []
         column = self.partitioned_by
-        value = f"{self._target}.{quoted(column['name'])}"
+        value = f"{OLD}.{quoted(column['name'])}"
         least = str(-(2**63)) if kind(column) == "INT64" else f"{kind(column)} '0001-01-01'"
         return [f"({value} IS NULL OR {value} >= {least})"]
 
 
-def _converted(value: str, have: Resource, want: Resource, own: str) -> str:
+def _converted(value: str, have: Resource, want: Resource, depth: int = 0) -> str:
     """`value` as the type of `want`. SQL matches the fields of structs by position, not name."""
     if sql_type(have) == sql_type(want):
         return value
     if have.get("mode") == want.get("mode") == "REPEATED":
-        one, item, place = {"mode": "NULLABLE"}, f"{own}item", f"{own}place"
+        one, item, place = {"mode": "NULLABLE"}, f"_beamload_item{depth}", f"_beamload_at{depth}"
         return (
-            f"ARRAY(SELECT {_converted(item, have | one, want | one, own + '_')} "
+            f"ARRAY(SELECT {_converted(item, have | one, want | one, depth + 1)} "
             f"FROM UNNEST({value}) AS {item} WITH OFFSET AS {place} ORDER BY {place})"
         )
     if kind(have) == kind(want) == "STRUCT":
@@ -205,7 +199,7 @@ def _converted(value: str, have: Resource, want: Resource, own: str) -> str:
         for child in want["fields"]:
             name, member = quoted(child["name"]), f"CAST(NULL AS {sql_type(child)})"
             if found := named(have["fields"], child["name"]):
-                member = _converted(f"{value}.{name}", found, child, own)
+                member = _converted(f"{value}.{name}", found, child, depth)
             members.append(f"{member} AS {name}")
         return f"IF({value} IS NULL, NULL, STRUCT({', '.join(members)}))"
     if kind(have) == "STRING" and kind(want) == "JSON":

@@ -1,5 +1,6 @@
 """The table that a load or a query writes: its checks, its changes and the job that fills it."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -24,7 +25,6 @@ from beamload.transforms.warehouses.bigquery.service import (
     Work,
 )
 from beamload.transforms.warehouses.bigquery.statements import Transfer
-from beamload.transforms.warehouses.merging import duplicate_keys_error
 from beamload.transforms.warehouses.rules import Table
 
 Writing = BigQueryOptions | QueryOptions
@@ -176,8 +176,13 @@ class Target:
         if self.replaces and fields_of(table):
             return
         wanted = fields_of(self.planned(table, before, columns))
-        if wider := fields.retyped(fields_of(table), wanted):
-            self.service.run(statements.widen(name, wider), f"widen the columns of {name}")
+        if changed := fields.retyped(fields_of(table), wanted):
+            untyped = {column.name for column in before if column.untyped}
+            if first := [field for field in changed if field["name"] in untyped]:
+                work = statements.retype(Transfer.of_table(name, table), first)
+                self.service.run(work, f"give the empty columns of {name} their types")
+            if wider := [field for field in changed if field not in first]:
+                self.service.run(statements.widen(name, wider), f"widen the columns of {name}")
             table = self.get() or table
             wanted = fields_of(self.planned(table, before, columns))
         if fields.shape(wanted) == fields.shape(fields_of(table)):
@@ -187,6 +192,28 @@ class Target:
             self.alter(self.get(), before, columns)
         elif lost := set(fields.paths(wanted)) - set(fields.paths(fields_of(patched))):
             raise LoadError(f"BigQuery did not add the column {min(lost)} to {name}.")
+
+    def without_values(self, names: Sequence[str]) -> set[str]:
+        """Only of the columns that BigQuery can drop, and that would lose nothing by it."""
+        table = self.get() or {}
+        held = json.dumps([tables.layout_columns(table), table.get("tableConstraints")])
+        free = [
+            field["name"]
+            for field in fields_of(table)
+            if field["name"] in names
+            and json.dumps(field["name"]) not in held
+            and not (fields.is_tagged([field]) or field.get("defaultValueExpression"))
+        ]
+        if not free or self._has_row_policies:
+            return set()
+        whole = Transfer.of_table(self.name.whole, table)
+        counts = ", ".join(["COUNT(*)", *whole.value_counts(free)])
+        work = whole.statement(f"SELECT {counts} {whole.all_rows}")
+        [found] = self.service.results(self.service.run(work, f"read {self.name.whole}"))
+        visible, *filled = found.values()
+        if visible < tables.row_count(table):  # A policy hides the others.
+            return set()
+        return {name for name, count in zip(free, filled, strict=True) if not count}
 
     def needs_sql(self, table: Resource | None) -> bool:
         """Whether the rows must go in by a statement, since no disposition will do."""
@@ -295,11 +322,9 @@ class Target:
     ) -> Work:
         """The one job that takes these columns of a filled scratch table to the target."""
         transfer = Transfer(scratch, columns, self.name, wanted)
-        if self.options.if_exists == "merge":
-            return self._merge(transfer)
         if self.options.if_exists == "replace-partitions":
             self._need(columns, str(tables.partition_column(wanted)))
-            return transfer.replace_partitions(self._starts(transfer))
+            return transfer.replace_partitions(self.starts(transfer))
         if removal and removal.values:
             if self.name.partition and not scratch.partition:
                 raise LoadError("--if-changed replace cannot write to an ingestion-time partition.")
@@ -309,7 +334,7 @@ class Target:
             if partition := self.name.partition:
                 self._need(columns, str(tables.partition_column(wanted)))
                 start = partitions.start_of(partition, fields.kind(transfer.partitioned_by))
-                if self._starts(transfer) not in ([], [start]):
+                if self.starts(transfer) not in ([], [start]):
                     raise LoadError(f"Some rows lie outside {self.name}. Use replace-partitions.")
                 return transfer.replace_partitions([start])
             return transfer.replace_all()
@@ -318,7 +343,7 @@ class Target:
         copy = self.writing(wanted) | {"sourceTable": source.reference}
         return Work({"copy": copy, "labels": {EXPIRIES_LABEL: "-".join(expiries)}})
 
-    def _starts(self, transfer: Transfer) -> list[Any]:
+    def starts(self, transfer: Transfer) -> list[Any]:
         found = self.service.run(transfer.partitions(), "find the input's partitions")
         return [row["start"] for row in self.service.results(found)]
 
@@ -337,18 +362,6 @@ class Target:
             if inside != tables.row_count(self.filled(shaped)):
                 raise LoadError(f"Some rows lie outside {self.name}. Use replace-partitions.")
         return shaped
-
-    def _merge(self, transfer: Transfer) -> Work:
-        options, columns = self.options, transfer.source_fields
-        keys = [self._need(columns, key) for key in options.key]
-        order_by = options.order_by and self._need(columns, options.order_by)
-        job = self.service.run(transfer.bad_keys(keys, order_by), "check keys")
-        examples = [list(row.values()) for row in self.service.results(job)]
-        if any(None in example for example in examples):
-            raise LoadError(f"Some rows have no {' or no '.join(keys)}, so they cannot be merged.")
-        if examples:
-            raise duplicate_keys_error(options, examples)  # type: ignore[arg-type]
-        return transfer.merge(keys, order_by)
 
     def _need(self, columns: Fields, name: str) -> str:
         if column := find(columns_of(columns), name):

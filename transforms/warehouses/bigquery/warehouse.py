@@ -11,23 +11,26 @@ from beamload.transforms.options.base import flag
 from beamload.transforms.options.bigquery import BigQueryAccess, BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError
-from beamload.transforms.schema.columns import Column
+from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
 from beamload.transforms.warehouses.bigquery import fields, staged, tables
 from beamload.transforms.warehouses.bigquery import values as limits
-from beamload.transforms.warehouses.bigquery.ledger import Ledger
+from beamload.transforms.warehouses.bigquery.ledger import Ledger, Step
+from beamload.transforms.warehouses.bigquery.merging import merge_problems
 from beamload.transforms.warehouses.bigquery.names import Defaults, JobName
 from beamload.transforms.warehouses.bigquery.permissions import Permissions
 from beamload.transforms.warehouses.bigquery.pushdown import Pushdown
 from beamload.transforms.warehouses.bigquery.query import run_query
 from beamload.transforms.warehouses.bigquery.service import Resource, Service, Work
+from beamload.transforms.warehouses.bigquery.statements import statement
 from beamload.transforms.warehouses.bigquery.target import Target, check_combination, replaces_table
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, FileFilter, Load
 from beamload.transforms.warehouses.rules import Table
 
 _PUSHDOWN_ONLY = ("projection_fields", "autodetect", "load_config")
-_Step = Callable[[Load, Resource | None], tuple[Load, Work]]
+_Step = Callable[[Load, Resource | None, Sequence[Load]], tuple[Load, Work]]
 
 
 class BigQuery(Warehouse):
@@ -55,7 +58,8 @@ class BigQuery(Warehouse):
         try:
             with permissions.trying("bigquery.datasets.get", self._name.dataset):
                 target = Target(service, self._name, self.options)
-                permissions.to_write(target, target.check())
+                permissions.to_write(target, table := target.check())
+                target.check_policies(table, table or {})
         except UnavailableError:
             raise
         except LoadError as error:
@@ -80,9 +84,23 @@ class BigQuery(Warehouse):
     def widened(self, column: Column, wider: Column, *, nested: bool) -> Column | None:
         return None if nested else fields.widened(column, wider)
 
+    def check_columns(self, existing: Table | None, columns: Schema) -> None:
+        problems = []
+        if existing and not self.replaces_table:
+            typed = (find(existing.columns, column.name) or column for column in columns)
+            columns = tuple(column for column in typed if not column.untyped)
+        else:
+            new = tables.new_table(self.options, (), self._name.partition)
+            problems = tables.layout_problems(self._target().get() or new, columns, complete=False)
+        if problems := [*problems, *merge_problems(self.options, columns)]:
+            raise LoadError("\n".join(problems))
+
     def check_plan(self, plan: Plan) -> None:
         if stray := [name for name in _PUSHDOWN_ONLY if getattr(self.options, name)]:
             raise UsageError(f"{flag(stray[0])} only applies with --pushdown.")
+        windowed = bool(plan.merge and plan.merge.groups)
+        if problems := list(merge_problems(self.options, plan.columns, windowed=windowed)):
+            raise LoadError("\n".join(problems))
         target, before = self._target(), plan.existing.columns if plan.existing else ()
         table = target.get()
         target.check_policies(table, target.planned(table, before, plan.table_columns))
@@ -107,12 +125,25 @@ class BigQuery(Warehouse):
 
     def push_down(self, load: Load, reading: ReadOptions, seen: int | None) -> Landed:
         target = self._target(uuid.uuid4().hex[:16])
-        pushdown = Pushdown(target, self.options, reading, load.files)
+        pushdown = Pushdown(target, self.options, reading, [file.stored for file in load.files])
         try:
             return self._land(target, load, seen, pushdown.step, load.files)
         finally:
             with suppress(LoadError):  # What is left expires.
                 target.sweep()
+
+    def note(self, entry: Load) -> None:
+        def in_turn(entry: Load, history: Sequence[Load]) -> tuple[Load, Work]:
+            # A turn needs a job, and this one is free.
+            return rules.numbered(entry, history, None, None, replaces=False), statement("SELECT 1")
+
+        self._in_turn(self._target(), entry, None, in_turn)
+
+    def count_rows(self) -> int:
+        return tables.row_count(self._target().get())
+
+    def without_values(self, names: Sequence[str]) -> set[str]:
+        return self._target().without_values(names)
 
     def sweep(self, run: str) -> None:
         self._target(run).sweep()
@@ -135,6 +166,11 @@ class BigQuery(Warehouse):
     def _target(self, run: str = "") -> Target:
         return Target(Service(self.options, self._project), self._name, self.options, run)
 
+    def _in_turn(self, target: Target, load: Load, seen: int | None, step: Step) -> Load:
+        target.make_dataset()
+        key = tables.encryption(tables.properties(self.options), "encryptionConfiguration")
+        return Ledger(target.service, self._name).land(load, seen, key, step)
+
     def _land(
         self, target: Target, load: Load, seen: int | None, step: _Step, files: Sequence[Any]
     ) -> Landed:
@@ -145,13 +181,11 @@ class BigQuery(Warehouse):
             notes[:] = tables.unapplied(self.options, table) if table else ()
             described = target.described(table)
             load = rules.numbered(load, history, described, seen, replaces=target.replaces)
-            return step(load, table)
+            return step(load, table, rules.counted(history, described))
 
-        target.make_dataset()
-        key = tables.encryption(tables.properties(self.options), "encryptionConfiguration")
         transfers = staged.transfer_notes((file.uri for file in files), target)
         try:
-            load = Ledger(target.service, self._name).land(load, seen, key, in_turn)
+            load = self._in_turn(target, load, seen, in_turn)
         except LoadError as error:
             raise type(error)("\n".join([str(error), *transfers])) from error
         return Landed(load, (*notes, *transfers), JobName.parse(str(load.job_id)).url)

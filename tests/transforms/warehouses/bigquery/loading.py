@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,10 +12,10 @@ from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, arrow_schema
 from beamload.transforms.schema.files import parse_schema
-from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.base import Plan, Removal, StagedFile
 from beamload.transforms.warehouses.bigquery import BigQuery
-from beamload.transforms.warehouses.ledger import LEDGER_TABLE, Load
+from beamload.transforms.warehouses.ledger import LEDGER_TABLE, FileRecord, Load
+from beamload.transforms.warehouses.merging import Merge
 from tests.servers.proxy import Answer, Edit
 
 LEDGER = LEDGER_TABLE
@@ -65,12 +65,14 @@ class Loader:
             options.get("load_id", run),
             warehouse.options.if_exists,
             rows_loaded=sum(map(len, parts)),
-            files=(StoredFile(source or f"/{run}.csv", 1, "1"),),
+            files=(FileRecord(source or f"/{run}.csv", 1, "1"),),
         )
         seen = history[-1].sequence if history else 0
         plan = Plan(
             load, existing, columns, staged, run, self.staging, seen, Removal(SOURCE_FILE, replaced)
         )
+        if key := warehouse.options.key:
+            plan = replace(plan, merge=Merge.of(staged, key, warehouse.options.order_by))
         return Staged(warehouse, plan, files)
 
     def __call__(self, *arguments, **options):

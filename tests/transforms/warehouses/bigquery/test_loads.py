@@ -94,7 +94,7 @@ def test_an_existing_layout_stays_and_the_report_says_so(load):
     assert load("n:INT64", [(2,)], partition_by="n:0:100:10").notes == ()
     [note] = load("n:INT64", [(3,)], partition_by="n:0:100:5").notes
     assert note.startswith("--partition-by was not applied")
-    with pytest.raises(LoadError, match="clustered by n, which is not among the columns"):
+    with pytest.raises(LoadError, match="in ranges by n, which is not among the columns"):
         load("m:INT64", [(1,)], if_exists="replace")
 
 
