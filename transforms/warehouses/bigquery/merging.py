@@ -66,7 +66,9 @@ class Merging:
         self._staged = f"({transfer.select})"
         self._tombstones = TableName(target.name.dataset, TOMBSTONES + target.name.name)
 
-    def step(self, load: Load, earlier: Sequence[Load], alter: Callable[[], None]) -> tuple[Load, Work]:
+    def step(
+        self, load: Load, earlier: Sequence[Load], alter: Callable[[], None]
+    ) -> tuple[Load, Work]:
         """Checks the rows, has the table altered, and gives the load its counts.
 
         The turn's job runs only if no other load lands first, so the counts can be known before.
@@ -150,7 +152,9 @@ class Merging:
     def _ready_tombstones(self, through: int) -> bool:
         """Gives the table of deleted keys this merge's columns, if it has a part to play."""
         merge, name, service = self._merge, self._tombstones, self._target.service
-        table = service.table(name) if merge.leaves_tombstones or (merge.order and through) else None
+        table = (
+            service.table(name) if merge.leaves_tombstones or (merge.order and through) else None
+        )
         if table is None and not merge.leaves_tombstones:
             return False
         present = fields.columns_of(fields.fields_of(table))

@@ -67,7 +67,9 @@ class Pushdown:
                     f"file that {why}. Load it without --pushdown, or {fix}."
                 )
 
-    def step(self, load: Load, table: Resource | None, earlier: Sequence[Load]) -> tuple[Load, Work]:
+    def step(
+        self, load: Load, table: Resource | None, earlier: Sequence[Load]
+    ) -> tuple[Load, Work]:
         target, known = self._target, self._known_fields(table)
         if self._is_backup and table and not target.replaces:
             raise LoadError(

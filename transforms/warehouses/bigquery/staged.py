@@ -93,7 +93,9 @@ class Delivery:
         self._target, self._plan, self._files, self._uploads = target, plan, files, uploads
         self.started = False
 
-    def step(self, load: Load, table: Resource | None, earlier: Sequence[Load]) -> tuple[Load, Work]:
+    def step(
+        self, load: Load, table: Resource | None, earlier: Sequence[Load]
+    ) -> tuple[Load, Work]:
         """Makes every check, then alters the table, and returns the job that changes its rows."""
         target, plan, self.started = self._target, self._plan, True
         self._check_count(sum(file.rows for file in self._files))

@@ -193,6 +193,14 @@ class Target:
         elif lost := set(fields.paths(wanted)) - set(fields.paths(fields_of(patched))):
             raise LoadError(f"BigQuery did not add the column {min(lost)} to {name}.")
 
+    def counts(self, table: Resource, names: Sequence[str] = ()) -> list[int]:
+        """How many rows there are, and then how many have a value in each of these columns."""
+        whole = Transfer.of_table(self.name.whole, table)
+        counts = ", ".join(["COUNT(*)", *whole.value_counts(names)])
+        work = whole.statement(f"SELECT {counts} {whole.all_rows}")
+        [found] = self.service.results(self.service.run(work, f"read {self.name.whole}"))
+        return list(found.values())
+
     def without_values(self, names: Sequence[str]) -> set[str]:
         """Only of the columns that BigQuery can drop, and that would lose nothing by it."""
         table = self.get() or {}
@@ -206,13 +214,9 @@ class Target:
         ]
         if not free or self._has_row_policies:
             return set()
-        whole = Transfer.of_table(self.name.whole, table)
-        counts = ", ".join(["COUNT(*)", *whole.value_counts(free)])
-        work = whole.statement(f"SELECT {counts} {whole.all_rows}")
-        [found] = self.service.results(self.service.run(work, f"read {self.name.whole}"))
-        visible, *filled = found.values()
-        if visible < tables.row_count(table):  # A policy hides the others.
-            return set()
+        visible, *filled = self.counts(table, free)
+        if self._has_row_policies is None and visible < tables.row_count(table):
+            return set()  # A policy hides the others.
         return {name for name, count in zip(free, filled, strict=True) if not count}
 
     def needs_sql(self, table: Resource | None) -> bool:

@@ -140,7 +140,8 @@ class BigQuery(Warehouse):
         self._in_turn(self._target(), entry, None, in_turn)
 
     def count_rows(self) -> int:
-        return tables.row_count(self._target().get())
+        target = self._target()
+        return target.counts(target.get() or {})[0]
 
     def without_values(self, names: Sequence[str]) -> set[str]:
         return self._target().without_values(names)
