@@ -46,6 +46,8 @@ class SourceFormat:
     def of(cls, uris: Sequence[str], reading: ReadOptions) -> Self:
         if stray := not_taken(reading, IN_BIGQUERY):
             raise UsageError(f"{flag(stray)} does not apply where BigQuery reads the files.")
+        if len(reading.delimiter or "") > 1:
+            raise UsageError("Where BigQuery reads the files, --delimiter is one character.")
         names = {reading.format or _EXTENSIONS.get(extension(uri)) for uri in uris}
         if len(names) != 1 or not (name := names.pop()):
             raise UsageError(

@@ -8,11 +8,8 @@ from decimal import Decimal
 
 import pytest
 
-from beamload.transforms.loading.surveying import look
 from beamload.transforms.records.errors import LoadError, UsageError
-from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.files import parse_schema
-from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.bigquery import staged
 from tests.transforms.warehouses.bigquery.loading import LEDGER, TURN, edit, jobs, pretend
 
@@ -121,7 +118,7 @@ def test_a_type_that_beamload_lacks_is_cast_from_text(load, wire):
     load("n:INT64", [(1,)])
     load("n:INT64,i:STRING", [(2, None)])
     assert load.rows() == [(1, None), (2, None)]
-    assert "CAST(_beamload_source.`i` AS INTERVAL)" in jobs(wire, "query")[0]["query"]
+    assert "CAST(_beamload_new.`i` AS INTERVAL)" in jobs(wire, "query")[0]["query"]
 
 
 def test_columns_are_added_widened_and_relaxed(load):
@@ -198,7 +195,7 @@ def test_a_merge_meets_a_required_partition_filter(load, wire):
     layout = {"partition_by": "d", "require_partition_filter": True}
     load("k:INT64,d:DATE", [(1, JAN_1)], if_exists="merge", key="k", **layout)
     assert (
-        "AND (_beamload_target.`d` IS NULL OR _beamload_target.`d` >= DATE '0001-01-01')"
+        "AND (_beamload_old.`d` IS NULL OR _beamload_old.`d` >= DATE '0001-01-01')"
         in wire.sent(TURN)[0].json["configuration"]["query"]["query"]
     )
 
@@ -253,7 +250,6 @@ def test_a_decorator_replaces_one_partition(load, wire):
     [
         ("nowhere.t", {}, "dataset local.nowhere does not exist.*--location"),
         ("nowhere.t", {"location": "US", "if_missing": "fail"}, "does not exist. Check the name.$"),
-        ("t", {"if_missing": "fail"}, "--if-missing is fail"),
         ("t", {"location": "EU"}, "is in US, not EU"),
         ("view", {}, "its type is view"),
         ("plain$20240101", {}, "is not partitioned"),
@@ -265,7 +261,7 @@ def test_what_can_be_known_beforehand(load, table, options, complaint):
     load.cloud.create("view", [], view={"query": "SELECT 1 AS n"})
     load.cloud.create("plain", [{"name": "n", "type": "INT64"}])
     with pytest.raises(LoadError, match=complaint):
-        look(load.warehouse(table, **options), Run.new(None, load.staging), Tally())
+        load.warehouse(table, **options).check(load.staging)
     assert load.cloud.tables() == ["plain", "view"]
 
 

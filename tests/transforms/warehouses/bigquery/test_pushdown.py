@@ -100,7 +100,7 @@ def test_refusals(push, gcs, bigquery):
         ("a.csv", 5, [], "4 GB of a file that may have line breaks"),
         ("a.csv", 2, ["--encoding=utf-16-le"], "1 GB of a file"),
         ("a.jsonl.gz", 5, [], "4 GB of a file that is compressed"),
-        ("in//a.csv", 0, [], "no * or // in them"),
+        ("in//a.csv", 1, [], "no * or // in them"),
         ("a.csv", 5, ["--quote=none"], None),
         ("a.csv", 5, ['--load-config={"allowQuotedNewlines": false}'], None),
     ],

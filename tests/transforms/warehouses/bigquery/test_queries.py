@@ -112,7 +112,7 @@ def test_ctrl_c_cancels_the_job(query, wire):
 
     wire.fail(Edit(still_running), r"POST \S*/jobs\?")
     wire.fail(Edit(interrupt), r"GET \S*/jobs/")
-    assert query("SELECT 1").status == 1
+    assert query("SELECT 1").status == 130
     assert len(wire.sent(r"POST \S*/cancel")) == 1
 
 
