@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
+from beamload.transforms.loading.sql_after import run_after
 from beamload.transforms.records.errors import BeamloadError, LoadError
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.warehouses import Warehouse
@@ -16,13 +17,15 @@ class Ending:
     warehouses: Sequence[Warehouse]
     statements: Sequence[Sequence[str]]
     """For each load."""
+    job_statements: Sequence[str]
     report_uris: Sequence[str]
 
     @classmethod
     def of(cls, loads: Sequence[TableLoad], report_uris: Sequence[str]) -> "Ending":
         return cls(
             [load.request.warehouse for load in loads],
-            [load.statements() for load in loads],
+            [load.statements(load.options.after_sql) for load in loads],
+            loads[-1].statements(loads[-1].job_sql),
             [stores.normalize(uri) for uri in report_uris],
         )
 
@@ -42,19 +45,14 @@ class Ending:
         return reports
 
     def _after_sql(self, reports: list[LoadReport]) -> list[LoadReport]:
-        """It runs after a skipped load too: the run that loaded may have died before its SQL."""
-        for place, (warehouse, statements) in enumerate(
-            zip(self.warehouses, self.statements, strict=True)
-        ):
-            for number, sql in enumerate(statements, 1):
-                if any(report.failure for report in reports):
-                    return reports
-                try:
-                    warehouse.run_sql(sql)
-                except BeamloadError as error:
-                    report = reports[place]
-                    message = (
-                        f"{report.table} was {report.status}, but SQL {number} after it failed."
-                    )
-                    reports[place] = replace(report, failure=LoadError(f"{message} {error}"))
+        steps = [(n, [self.warehouses[n]], sql) for n, sql in enumerate(self.statements)]
+        for place, warehouses, statements in [*steps, (-1, self.warehouses, self.job_statements)]:
+            if any(report.failure for report in reports):
+                break
+            try:
+                run_after(warehouses, statements)
+            except BeamloadError as error:
+                report = reports[place]
+                failure = type(error)(f"{report.table} was {report.status}, but {error}")
+                reports[place] = replace(report, failure=failure)
         return reports

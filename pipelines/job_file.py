@@ -115,9 +115,7 @@ class _JobFile:
             return loads
         if len({load.request.warehouse.destination for load in loads}) > 1:
             raise self._mistake(node, "the loads have several destinations, so put this on a load")
-        last = loads[-1].options
-        options = last.model_copy(update={"after_sql": (*last.after_sql, *statements)})
-        return [*loads[:-1], replace(loads[-1], options=options)]
+        return [*loads[:-1], replace(loads[-1], job_sql=tuple(statements))]
 
     def _option(self, name: str, node: yaml.Node) -> Any:
         if name in ("source", "after_sql", "null_marker"):

@@ -8,6 +8,7 @@ from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Options, Texts
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.options.shaping import ShapeOptions
 from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.options.writing import LedgerOptions, WriteOptions
 
@@ -15,7 +16,7 @@ from beamload.transforms.options.writing import LedgerOptions, WriteOptions
 class LoadOptions(Options):
     """What a load takes besides the options of its reader, its ledger and its warehouse."""
 
-    transform: str | None = Field(
+    transform: Any = Field(
         default=None, description="FILE.py:function, in any store, to run on the rows."
     )
     transform_on: Literal["rows", "batches"] | None = Field(
@@ -41,6 +42,6 @@ class JobOptions(ReportOptions, Access):
     var: Texts = Field(default=(), description="NAME=VALUE, for a variable of the job file.")
 
 
-LOAD_MODELS = (ReadOptions, WriteOptions, LedgerOptions, LoadOptions)
+LOAD_MODELS = (ReadOptions, ShapeOptions, WriteOptions, LedgerOptions, LoadOptions)
 """The options of a load into any warehouse."""
 WAREHOUSE_MODELS = (BigQueryOptions, TeradataOptions)

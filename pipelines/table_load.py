@@ -1,24 +1,36 @@
 """One table's load, as the command line, a job file or a template asks for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from beamload.pipelines.options import LoadOptions
-from beamload.pipelines.user_code import UserFunction, split_reference
+from beamload.pipelines.user_code import UserFunction, split_reference, takes
 from beamload.transforms import stores
 from beamload.transforms.loading.pushdown import check_pushdown
-from beamload.transforms.loading.request import Location, Request, Sources, located, picked
+from beamload.transforms.loading.request import (
+    Location,
+    Request,
+    Sources,
+    located,
+    map_options,
+    picked,
+)
+from beamload.transforms.loading.surveying import survey
 from beamload.transforms.mapping.functions import mapping_of
 from beamload.transforms.mapping.mapper import Mapping
 from beamload.transforms.options.references import account_and_reference
-from beamload.transforms.options.writing import PATHS, MapOptions
-from beamload.transforms.records.errors import UsageError
+from beamload.transforms.options.writing import PATHS
+from beamload.transforms.records.errors import BeamloadError, UsageError
+from beamload.transforms.staging.run import Run
 
 
 @dataclass(frozen=True)
 class TableLoad:
     request: Request
     options: LoadOptions
+    job_sql: tuple[str, ...] = ()
+    """On a job's last load: the SQL that follows them all."""
 
     @classmethod
     def of(
@@ -30,9 +42,9 @@ class TableLoad:
             sources, to, table, **{k: v for k, v in values.items() if k not in own}
         )
         options = LoadOptions.of(**located(own))
-        if options.transform:
-            split_reference(options.transform)
-        elif options.transform_on or options.transform_schema:
+        if options.transform and not callable(options.transform):
+            split_reference(str(options.transform))
+        elif not options.transform and (options.transform_on or options.transform_schema):
             raise UsageError("--transform-on and --transform-schema need --transform.")
         check_pushdown(request, transformed=bool(options.transform))
         return cls(request, options)
@@ -58,19 +70,25 @@ class TableLoad:
         options, reading = self.options, self.request.reading
         if not options.transform:
             return []
-        function = UserFunction.fetch(options.transform, reading)
-        on_batches = (options.transform_on or function.takes) == "batches"
-        terms = MapOptions.of(
-            **picked(MapOptions, reading.given() | {"schema": options.transform_schema})
-        )
+        function = options.transform
+        function = function if callable(function) else UserFunction.fetch(str(function), reading)
+        on_batches = (options.transform_on or takes(function)) == "batches"
+        terms = map_options(reading.given() | {"schema": options.transform_schema})
         return [mapping_of(function, terms, on_batches=on_batches)]
 
-    def statements(self) -> list[str]:
-        """The SQL to run afterwards, with files read."""
-        return [
-            _sql_file(text, self.request) if stores.names_sql_file(text) else text
-            for text in self.options.after_sql
-        ]
+    def statements(self, texts: Sequence[str]) -> list[str]:
+        """SQL to run afterwards, with files read."""
+        return [_sql_file(t, self.request) if stores.names_sql_file(t) else t for t in texts]
+
+    def is_idle(self) -> bool:
+        """Whether this machine can see that no file is to be read."""
+        run = Run.new(self.request.warehouse.options.load_id, None)
+        try:
+            digest = "".join(mapping.digest for mapping in self.mappings())
+            found = survey(self.request, run, digest, to_load=False)
+        except BeamloadError:
+            return False
+        return not found.files and not found.tally.failures
 
 
 def _sql_file(address: str, request: Request) -> str:

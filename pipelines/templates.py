@@ -14,7 +14,9 @@ from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Options, Texts, choices_of
 from beamload.transforms.options.bigquery import BigQueryOptions
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.options.shaping import ShapeOptions
 from beamload.transforms.options.teradata import TeradataOptions
+from beamload.transforms.options.watching import ONLY_FOR_A_LOAD, WatchOptions
 from beamload.transforms.options.writing import PATHS, LedgerOptions, WriteOptions
 from beamload.transforms.records.errors import UsageError, excerpt
 
@@ -41,6 +43,11 @@ class _Files(ReportOptions):
     table: str | None = Field(default=None, description="Default: the name of the file or folder.")
 
 
+class _Every(Options):
+    # One image serves all templates, and knows a watch by this parameter.
+    every: str = Field(description="How often to look for new files, such as 2m.")
+
+
 class _Job(JobOptions):
     job: str = Field(description="The job file, in GCS or Azure.")
 
@@ -52,7 +59,8 @@ class Template:
     groups: Mapping[str, tuple[type[Options], ...]]
     """An option goes into the first group that has it."""
     destination: str = ""
-    """What `to` looks like."""
+    """What `to` looks like, if it is for one warehouse."""
+    streaming: bool = False
 
     @property
     def fields(self) -> dict[str, tuple[str, FieldInfo]]:
@@ -64,11 +72,13 @@ class Template:
                 public = _RENAMED.get(name, field.alias or name)
                 found.setdefault(public, ("Credentials" if shared else group, field))
         names = sorted(found, key=lambda name: not found[name][1].is_required())
-        return {name: found[name] for name in names if name not in _RESERVED}
+        lacked = _RESERVED + ONLY_FOR_A_LOAD * self.streaming
+        return {name: found[name] for name in names if name not in lacked}
 
     def metadata(self) -> dict[str, Any]:
         parameters = [self._parameter(name, *rest) for name, rest in self.fields.items()]
-        return {"name": self.name, "description": self.description, "parameters": parameters}
+        kind = {"streaming": True, "supportsExactlyOnce": True} if self.streaming else {}
+        return {"name": self.name, "description": self.description, "parameters": parameters} | kind
 
     def values(self, parameters: Mapping[str, str]) -> dict[str, Any]:
         """Options from Flex's texts: an empty one is unset, and a list is a JSON array."""
@@ -106,7 +116,12 @@ class Template:
         kinds, choices = (field.annotation, *get_args(field.annotation)), choices_of(field)
         text = re.sub(r"--([a-z-]+)", lambda m: m[1].replace("-", "_"), field.description or "")
         kind, pattern = _WIDGETS.get(name, "TEXT"), _PATTERNS.get(name)
-        if name == "to":
+        if name == "to" and self.streaming:
+            text, pattern = (
+                "bigquery://PROJECT/DATASET or teradata://USER@HOST/DATABASE.",
+                "(bigquery|teradata)://.+",
+            )
+        elif name == "to":
             text, pattern = f"{self.destination}.", f"{self._scheme}.+"
         elif bool in kinds:
             kind, pattern = "BOOLEAN", "true|false"
@@ -139,15 +154,20 @@ def _json_array(name: str, text: str) -> list[str]:
     return list(items)
 
 
+_LOADING: dict[str, tuple[type[Options], ...]] = {
+    "Reading": (ReadOptions,),
+    "Writing": (WriteOptions, LedgerOptions),
+    "Shaping": (ShapeOptions, LoadOptions),
+}
+
+
 def _files_to(warehouse: str, model: type[Options], destination: str) -> Template:
     return Template(
         f"files-to-{warehouse.lower()}",
         f"Loads CSV, JSON, Avro or Parquet from GCS or Azure into {warehouse}, exactly and once.",
         {
             "Load": (_Files,),
-            "Reading": (ReadOptions,),
-            "Writing": (WriteOptions, LedgerOptions),
-            "Your code": (LoadOptions,),
+            **_LOADING,
             warehouse: (model,),
         },
         destination,
@@ -159,6 +179,17 @@ TEMPLATES = {
     for template in (
         _files_to("BigQuery", BigQueryOptions, "bigquery://PROJECT/DATASET"),
         _files_to("Teradata", TeradataOptions, "teradata://USER@HOST/DATABASE"),
+        Template(
+            "watch-files",
+            "Loads files into BigQuery or Teradata as they arrive, each exactly once.",
+            {
+                "Load": (_Files, _Every, WatchOptions),
+                **_LOADING,
+                "BigQuery": (BigQueryOptions,),
+                "Teradata": (TeradataOptions,),
+            },
+            streaming=True,
+        ),
         Template("load-job", "Runs a job file: several loads, then SQL.", {"Job": (_Job,)}),
     )
 }

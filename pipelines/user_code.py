@@ -1,6 +1,7 @@
 """A function named as FILE.py:function. Its source travels in the graph, and runs on workers."""
 
 import ast
+import inspect
 import re
 import sys
 import threading
@@ -47,20 +48,26 @@ class UserFunction:
         return self.name
 
     @property
-    def takes(self) -> str:
-        parameters = (
+    def parameters(self) -> list[str]:
+        return [
             ast.unparse(parameter)
             for node in ast.parse(self.source).body
             if isinstance(node, ast.FunctionDef) and node.name == self.name
-            for parameter in [*node.args.posonlyargs, *node.args.args][:1]
-        )
-        named = any(re.search(r"batch|^table\b|\bTable\b", text, re.I) for text in parameters)
-        return "batches" if named else "rows"
+            for parameter in [*node.args.posonlyargs, *node.args.args]
+        ]
 
     def __call__(self, value: Any) -> Any:
         with _loading:
             function = _loaded(self)
         return function(value)
+
+
+def takes(function: Any) -> str:
+    """Batches if its first parameter is named or annotated so, else rows."""
+    is_file = isinstance(function, UserFunction)
+    parameters = function.parameters if is_file else inspect.signature(function).parameters.values()
+    first = str(next(iter(parameters), ""))
+    return "batches" if re.search(r"batch|^table\b|\bTable\b", first, re.I) else "rows"
 
 
 def _defines(node: ast.AST, name: str) -> bool:

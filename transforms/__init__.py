@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from beamload.transforms.records.rejects import Reject
     from beamload.transforms.records.report import LoadReport
     from beamload.transforms.rows import FromRows, ToRows
+    from beamload.transforms.watch import WatchFiles
     from beamload.transforms.write import (
         StageParquet,
         WriteToBigQuery,
@@ -42,6 +43,7 @@ __all__ = [
     "StageParquet",
     "ToRows",
     "UsageError",
+    "WatchFiles",
     "WriteToBigQuery",
     "WriteToDuckDB",
     "WriteToTeradata",
@@ -57,6 +59,7 @@ _MODULES = (
     "maps",
     "rows",
     "bigquery_sql",
+    "watch",
 )
 
 

@@ -19,6 +19,8 @@ _INTERRUPTED = 130
 _COMMANDS = {
     "load": "Load files into a table.",
     "check": "Read files as a load would, and write nothing.",
+    "watch": "Load files as they arrive.",
+    "verify": "Say whether every file has landed.",
     "history": "List the loads into a table.",
     "run": "Run a job file: several loads, then SQL.",
     "template": "List, build and run the Dataflow Flex Templates.",

@@ -121,7 +121,9 @@ def test_rows_can_be_changed_dropped_added_and_rejected(people, database):
             return [{"id": 3, "big": 10**30}, {"id": 4, "share": Decimal("0.1234567891")}] * 2
         return None if row["id"] == 1 else 1 / 0
 
-    report = load(people, database.to, transform=MapRows(change), max_bad_records=1)
+    report = load(
+        people, database.to, transform=MapRows(change), max_bad_records=1, reject_values=True
+    )
     assert (report.rows_read, report.rows_loaded, report.rows_rejected) == (3, 4, 1)
     assert "The transform added 2 rows." in report.notes
     (reject,) = database.rows("t_rejects")
@@ -135,7 +137,7 @@ def test_batches_are_held_to_a_declared_schema(people, database):
     def halve(batch):
         return {"half": pc.divide(batch["id"], 2.0)}
 
-    with pytest.raises(LoadError, match=r"(?s)2 records .*column half: '0\.5' is not a whole"):
+    with pytest.raises(LoadError, match=r"(?s)2 records .*column half: '…' is not a whole"):
         load(people, database.to, transform=MapBatches(halve, schema="half:INT64"))
 
 

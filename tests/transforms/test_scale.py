@@ -71,7 +71,7 @@ def test_bytes_fetched_for_a_large_file(extension, gcs, proxy, tmp_path):
     print(
         f"\n{extension}, {len(data) >> 20} MiB: {ratio:.3f} × in {len(counter.requests)} requests"
     )
-    assert ratio <= (1.05 if extension == "parquet" else 2.1)
+    assert ratio <= 1.1
 
 
 def checksums(database):
@@ -94,7 +94,7 @@ def test_a_checksum_that_the_store_lacks_costs_no_further_pass(extension, tmp_pa
     monkeypatch.setattr(LocalStore, "read", counting)
     load_steps(write(tmp_path / f"t.{extension}", data), tmp_path / "w.duckdb")
     print(f"\n{extension} on disk: {sum(fetched) / len(data):.3f} × in {len(fetched)} reads")
-    assert sum(fetched) / len(data) <= (1.05 if extension == "parquet" else 2.1)
+    assert sum(fetched) / len(data) <= 1.1
     assert checksums(tmp_path / "w.duckdb") == [crc32c(data)]
 
 
@@ -111,7 +111,7 @@ def test_the_checksum_is_the_same_for_every_split_size(split_size, tmp_path):
         "c.csv": b"id,text\n",
         "c.jsonl": b'\xef\xbb\xbf{"id": 1}\n{"id": 2}',
         "c.parquet": parquet(rows.slice(0, 0)),
-        "d.csv": b"",
+        "d.csv": b"\n",
     }
     for name, data in files.items():
         write(tmp_path / "in" / name, data)
@@ -120,12 +120,12 @@ def test_the_checksum_is_the_same_for_every_split_size(split_size, tmp_path):
 
 
 @pytest.mark.parametrize("extension", WRITERS)
-def test_a_small_file_takes_two_requests(extension, gcs, proxy, tmp_path):
+def test_a_small_file_takes_one_request(extension, gcs, proxy, tmp_path):
     for number in range(20):
         gcs.put(f"{number}.{extension}", WRITERS[extension](table(100 + number)))
     counter = proxy(gcs)
     assert load_steps(gcs.uri("*"), tmp_path / "w.duckdb").files_loaded == 20
-    assert len(counter.requests) == 1 + 2 * 20
+    assert len(counter.requests) == 1 + 20
 
 
 def test_a_file_that_was_read_in_ranges_is_skipped_once_touched(tmp_path):
@@ -150,7 +150,7 @@ def test_requests_for_small_files_overlap(gcs, proxy, tmp_path):
 
     slow._forward = hold
     assert load_steps(gcs.uri("*"), tmp_path / "w.duckdb").rows_loaded == 8
-    assert len(slow.sent("alt=media")) == 16
+    assert len(slow.sent("alt=media")) == 8
 
 
 def test_no_rows_pass_between_stages(tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """The graph of a whole load: the steps of `loading.sequence`, on a runner."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
@@ -13,7 +15,9 @@ from beamload.transforms.graph.writing import Publish, stage
 from beamload.transforms.loading.planning import second_round
 from beamload.transforms.loading.pushdown import push_down
 from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.sequence import shaped_and_staged
 from beamload.transforms.loading.surveying import survey
+from beamload.transforms.reading.one_pass import OnePass
 from beamload.transforms.staging.intake import Writer
 from beamload.transforms.staging.run import Run
 
@@ -32,9 +36,13 @@ def load(
 
     def drafted(listing: PCollection, again: str = "") -> tuple[PCollection, Writer]:
         origin = Origin(request.reading.max_bad_records, request.reading.rejects)
-        read = listing | f"Read{again}" >> Read(origin)
+        # A user's transform must see only the final types.
+        scanning = (
+            None if transforms else beam.ParDo(_OnePass(request), ours).with_output_types(Any)
+        )
+        read = listing | f"Read{again}" >> Read(origin, scanning)
         rows = read.reading
-        for transform in transforms:
+        for transform in [*map(Apply, request.mappings), *transforms]:
             rows = rows | (f"{transform.label}{again}" >> transform if again else transform)
         return stage(batches_of(rows), read.facts, request.writer(), ours, f"Stage{again}")
 
@@ -46,3 +54,17 @@ def load(
         # A graph cannot loop. This round is idle unless a file turned out bad as it was read.
         draft, writer = drafted(draft | "Review" >> each(second_round), " again")
     return draft | Publish(writer)
+
+
+class _OnePass(beam.DoFn):
+    def __init__(self, request: Request) -> None:
+        self._mappings = request.mappings
+        self._writer = request.writer().after(any(m.reshapes for m in request.mappings))
+
+    def start_bundle(self) -> None:
+        self._pass: OnePass | None = None
+
+    def process(self, work: Any, run: Run) -> Iterator[Any]:
+        stage = partial(shaped_and_staged, self._mappings, self._writer, run)
+        self._pass = self._pass or OnePass(stage, self._writer.most_rejects)
+        yield from self._pass(work)

@@ -12,6 +12,7 @@ from beamload.transforms.graph.rejects import (
     common_address,
     guard,
     is_ours,
+    is_reshaped,
     mark,
     origins_above,
 )
@@ -36,7 +37,9 @@ class Apply(Step):
 
 def apply(mapping: Mapping, rows: PCollection, given: Any = None) -> Reading:
     options = mapping.options
-    origin = Origin(options.max_bad_records, options.rejects or common_address(origins_above(rows)))
+    above = origins_above(rows)
+    reshapes = (mapping.reshapes and bool(above)) or is_reshaped(rows)
+    origin = Origin(options.max_bad_records, options.rejects or common_address(above), reshapes)
     step = beam.ParDo(_Apply(mapping, origin.limits, trusted=is_ours(rows)))
     made = in_one_window(rows) | "Apply" >> step.with_outputs(
         "rejects", "schemas", "counts", main="batches"

@@ -10,7 +10,7 @@ from apache_beam.pvalue import PCollection
 from beamload.transforms.graph.rejects import Origin, mark
 from beamload.transforms.graph.steps import Gather, Reading, each, flat, tagged
 from beamload.transforms.reading.decoding import read
-from beamload.transforms.reading.resolving import Resolution, Split, resolve
+from beamload.transforms.reading.resolving import Resolution, resolve
 from beamload.transforms.reading.scanning import scan
 from beamload.transforms.reading.splits import pieces
 from beamload.transforms.records.rejects import Reject
@@ -34,9 +34,9 @@ class Outputs(NamedTuple):
 class Read(beam.PTransform):
     """Takes one `Listing`: scans, proves the ranges, settles the schema, and reads."""
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: Origin, scanning: beam.PTransform | None = None) -> None:
         super().__init__()
-        self._origin = origin
+        self._origin, self._scanning = origin, scanning or each(scan)
 
     def expand(self, listing: PCollection) -> Any:
         origin = self._origin
@@ -44,7 +44,7 @@ class Read(beam.PTransform):
             listing
             | "Split" >> flat(pieces)
             | "SpreadPieces" >> beam.Reshuffle()
-            | "Scan" >> each(scan)
+            | "Scan" >> self._scanning
             | Gather()
             | "Resolve" >> flat(resolve)
             | "SpreadSplits" >> beam.Reshuffle()
@@ -64,6 +64,6 @@ class _Decode(beam.DoFn):
             yield tagged(item, {Reject: "rejects", Tally: "counts"})
             if isinstance(item, Resolution):
                 yield tagged(arrow_schema(item.columns), {}, "schema")
-            elif isinstance(item, Tally) and isinstance(work, Split):
+            elif isinstance(item, Tally) and not isinstance(work, Resolution):
                 Metrics.counter("beamload", "rows_emitted").inc(item.counts.emitted)
-                Metrics.counter("beamload", "rows_rejected").inc(item.counts.rejected)
+                Metrics.counter("beamload", "rows_rejected").inc(item.counts.reader_rejected)

@@ -25,6 +25,7 @@ class Origin:
     max_bad_records: int
     address: str | None
     """Where its rejects go, if it or the steps above it name a place."""
+    reshapes: bool = False
     limits: list[float] = field(init=False)
     """Its own and those of the writers below it. Past the highest, it need not go on."""
     rejects: PCollection = None
@@ -57,6 +58,15 @@ def mark_settled(reports: PCollection) -> PCollection:
 def is_ours(batches: PCollection) -> bool:
     """Whether they come straight from a step of ours, and so need no second look."""
     return getattr(batches, _MARK, None) is not None
+
+
+def is_reshaped(batches: PCollection) -> bool:
+    """Whether anything may have changed the rows since a step of ours first saw them."""
+    if isinstance(origin := getattr(batches, _MARK, None), Origin):
+        return origin.reshapes
+    if isinstance(getattr(batches.producer, "transform", None), beam.Flatten):
+        return any(map(is_reshaped, batches.producer.inputs))
+    return bool(origins_above(batches))
 
 
 def origins_above(collection: PCollection) -> list[Origin]:

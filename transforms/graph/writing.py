@@ -12,6 +12,7 @@ from beamload.transforms.graph.rejects import (
     Origin,
     common_address,
     is_ours,
+    is_reshaped,
     mark_settled,
     origins_above,
 )
@@ -33,18 +34,18 @@ def stage(
     """
     origins = origins_above(batches)
     writer = replace(
-        writer,
+        writer.after(is_reshaped(batches)),
         max_bad_records=max([writer.max_bad_records, *(o.max_bad_records for o in origins)]),
         rejects=writer.rejects or common_address(origins),
     )
     for origin in origins:
         origin.answered_by(writer.most_rejects)
-    return (batches, facts) | label >> Stage(origins, writer, run), writer
+    return mark_settled((batches, facts) | label >> Stage(origins, writer, run)), writer
 
 
 def raised(reports: PCollection) -> PCollection:
     raising = beam.Map(LoadReport.raised).with_output_types(LoadReport)
-    return mark_settled(reports | "Raise" >> raising)
+    return reports | "Raise" >> raising
 
 
 class Stage(beam.PTransform):

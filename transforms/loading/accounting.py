@@ -1,6 +1,6 @@
 """What became of each file: which turned out bad, and what the ledger and the report say."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from heapq import nsmallest
 from itertools import chain
 from typing import Any
@@ -50,7 +50,9 @@ def unfit_files(survey: Survey, tally: Tally, writer: Writer) -> dict[str, str]:
     return unfit
 
 
-def records_of(survey: Survey, tally: Tally) -> tuple[FileRecord, ...]:
+def records_of(
+    survey: Survey, tally: Tally, said: Callable[[str], str] = str
+) -> tuple[FileRecord, ...]:
     """The ledger's rows. Raises if no new file is good."""
     # After a transform of the user's own, only the reader knows which file gave what.
     traced = not tally.files.get("", FileCounts()).staged
@@ -58,14 +60,16 @@ def records_of(survey: Survey, tally: Tally) -> tuple[FileRecord, ...]:
     for file in sorted(file for file in survey.files if file.size):
         if file.uri in tally.left_out:
             status, reason = tally.left_out[file.uri]
-            records.append(FileRecord.of(file, status, 0, 0, printable(reason)[:LONGEST_TEXT]))
+            records.append(
+                FileRecord.of(file, status, 0, 0, printable(said(reason))[:LONGEST_TEXT])
+            )
         else:
             counts = tally.files.get(file.uri) or FileCounts()
             rows = counts.staged if traced else counts.emitted
             records.append(FileRecord.of(file, LOADED, rows, counts.rejected))
     bad = [str(record.reason) for record in records if record.status == SET_ASIDE]
     none_good = all(record.status != LOADED for record in records)
-    if bad and none_good and not survey.request.batch and not tally.failures:
+    if bad and none_good and survey.request.batch is None and not tally.failures:
         raise LoadError("\n  ".join(["Every new file is bad, so nothing was loaded.", *bad[:5]]))
     return tuple(records)
 

@@ -9,11 +9,26 @@ from typing import Any
 import pyarrow as pa
 
 from beamload.transforms.loading.planning import Draft
-from beamload.transforms.loading.request import Request, Sources, normalized, picked, read_options
-from beamload.transforms.loading.sequence import Stream, drafted, read_all, shaped, staged
+from beamload.transforms.loading.request import (
+    Request,
+    Sources,
+    normalized,
+    picked,
+    read_options,
+    sql_mappings,
+)
+from beamload.transforms.loading.sequence import (
+    Stream,
+    drafted,
+    read_all,
+    shaped,
+    shaped_and_staged,
+)
 from beamload.transforms.loading.surveying import Survey, survey
+from beamload.transforms.mapping.mapper import Mapper, Mapping
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.options.shaping import ShapeOptions
 from beamload.transforms.reading.listing import Listing, list_files
 from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.records.errors import UsageError
@@ -21,7 +36,6 @@ from beamload.transforms.records.origins import Order, order_of, origins_of
 from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.tally import LOADED, Tally
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.evolution import changes
 from beamload.transforms.staging.run import Run
 from beamload.transforms.values.casting import python_values
@@ -57,15 +71,22 @@ class Check:
     options: ReadOptions
     request: Request | None
     """Of the load, if the check knows its table."""
+    mappings: tuple[Mapping, ...]
 
     @classmethod
     def of(cls, sources: Sources, to: str | None, table: str | None, **values: Any) -> "Check":
         if to:
             request = Request.of(sources, to, table, **values)
-            return cls(request.sources, request.reading, request)
-        if stray := sorted({*values, *["table"] * bool(table)} - {*ReadOptions.names(), "staging"}):
+            return cls(request.sources, request.reading, request, request.mappings)
+        taken = {*ReadOptions.names(), *ShapeOptions.names(), "staging"}
+        if stray := sorted({*values, *["table"] * bool(table)} - taken):
             raise UsageError(f"{flag(stray[0])} needs --to.")
-        return cls(normalized(sources), read_options(**picked(ReadOptions, values)), None)
+        return cls(
+            normalized(sources),
+            read_options(**picked(ReadOptions, values)),
+            None,
+            sql_mappings(values),
+        )
 
     def listing(self, run: Run) -> Listing:
         """If a load would find nothing new, the files are still read, to be shown."""
@@ -80,16 +101,23 @@ class Check:
     def here(self, run: Run) -> dict[str, Any]:
         listing = self.listing(run)
         if not (self.request and isinstance(listing, Survey)):
-            return self.summary(read_all(listing, math.inf, _glanced))
+            return self.summary(read_all(listing, math.inf, self._glanced))
         writer, facts = self.request.writer(rehearses=True), list[Any]()
 
         def then(stream: Stream) -> Stream:
-            for fact in staged(shaped(stream, lambda b: [Glance.at(b), b]), writer, run):
+            stream = shaped(stream, lambda batch: [Glance.at(batch), batch])
+            for fact in shaped_and_staged(self.mappings, writer, run, stream):
                 facts.append(fact)
                 yield fact
 
         draft = drafted(listing, then, writer, run)
         return self.summary([*facts, draft])
+
+    def _glanced(self, stream: Stream) -> Stream:
+        stream = shaped(stream, lambda batch: [Glance.at(batch), batch])
+        for mapping in self.mappings:
+            stream = shaped(stream, Mapper(mapping, math.inf))
+        return (item for item in stream if not isinstance(item, pa.RecordBatch | Reject))
 
     def summary(self, facts: Iterable[Any]) -> dict[str, Any]:
         """As JSON. `error` is what a load with these options would fail with."""
@@ -105,7 +133,7 @@ class Check:
                 draft = fact
         columns, differences = resolution.columns, []
         if draft and draft.survey:
-            tally, differences = draft.tally, _differences(draft, columns)
+            tally, differences = draft.tally, _differences(draft)
         elif self.request:
             tally.failures, differences = [], ["A load would find nothing new."]
         else:
@@ -117,6 +145,7 @@ class Check:
             "files": tally.counts.files,
             "formats": resolution.formats,
             "rows_read": tally.counts.rows_read,
+            "rows_dropped": tally.counts.dropped,
             "rows_rejected": tally.counts.rejected,
             "schema": [column.as_json() for column in columns],
             "forced_by": resolution.whys,
@@ -129,20 +158,14 @@ class Check:
         }
 
 
-def _glanced(stream: Stream) -> Stream:
-    return (
-        item for item in shaped(stream, lambda b: [Glance.at(b)]) if not isinstance(item, Reject)
-    )
-
-
-def _differences(draft: Draft, incoming: Schema) -> list[str]:
+def _differences(draft: Draft) -> list[str]:
     left_out = [f"{r.uri} would be left out: {r.reason}" for r in draft.records if r.reason]
     if (plan := draft.plan) is None:
         return left_out
     if plan.existing is None:
         created = "The table does not exist, and would be created."
-        return [*left_out, created, *changes(incoming, plan.table_columns)]
-    absent = [column.name for column in plan.table_columns if not find(incoming, column.name)]
+        return [*left_out, created, *draft.changes]
+    absent = [column.name for column in plan.table_columns if not find(plan.columns, column.name)]
     return (
         left_out
         + changes(plan.existing.columns, plan.table_columns)

@@ -71,9 +71,9 @@ class Choice:
 
 
 def choose(listing: Listing, known: Known, request: Request, reading: str, terms: str) -> Choice:
-    """Bad files and copies are marked in the listing's tally."""
+    """Bad files are marked in the listing's tally."""
     choice, ledger, tally = Choice(), request.ledger, listing.tally
-    for file in _compared(listing.files, known, request):
+    for file in compared(listing.files, known, request):
         if (name := shown_name(file.uri)) != file.uri:
             raise LoadError(
                 f"The name {name} is not UTF-8, so the ledger cannot record it. Rename the file."
@@ -94,10 +94,6 @@ def choose(listing: Listing, known: Known, request: Request, reading: str, terms
         else:
             choice.chosen.append(file)
     tally.counts.files_skipped += len(choice.skipped)
-    if request.batch:
-        choice.chosen.sort(key=lambda file: (file.modified or 0, file.uri))
-        listing.young += choice.chosen[request.batch :]
-        choice.chosen = sorted(choice.chosen[: request.batch])
     for file in choice.chosen:
         if file.uri in known.loaded and request.warehouse.options.if_exists == "append":
             if complaint := _against_change(file.uri, known.loaded[file.uri][1], request):
@@ -106,8 +102,6 @@ def choose(listing: Listing, known: Known, request: Request, reading: str, terms
                 choice.replacing.add(file.uri)
             else:
                 tally.note("was loaded before, and those rows stay.", file.uri)
-    if request.if_duplicate != "load" and not tally.failures:
-        _mark_copies(choice, listing, known, request)
     return choice
 
 
@@ -135,7 +129,7 @@ def _against_change(uri: str, before: Load, request: Request) -> str | None:
     return None
 
 
-def _mark_copies(choice: Choice, listing: Listing, known: Known, request: Request) -> None:
+def mark_copies(choice: Choice, listing: Listing, known: Known, request: Request) -> None:
     """Checksums are only taken of files whose size does not tell them apart."""
     tally, ours = listing.tally, {file.uri for file in choice.chosen}
     earlier = [r for r, _ in known.loaded.values() if r.checksum and r.uri not in choice.replacing]
@@ -184,7 +178,7 @@ def _has_rows(file: StoredFile, listing: Listing) -> bool:
     return any(isinstance(i, Reject) or (isinstance(i, pa.RecordBatch) and len(i)) for i in items)
 
 
-def _compared(files: Sequence[StoredFile], known: Known, request: Request) -> list[StoredFile]:
+def compared(files: Sequence[StoredFile], known: Known, request: Request) -> list[StoredFile]:
     """With the checksums of those that may only have been touched."""
     doubtful = []
     for file in files:

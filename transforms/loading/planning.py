@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from beamload.transforms.formats.base import Context
@@ -12,12 +13,14 @@ from beamload.transforms.loading.memory import news
 from beamload.transforms.loading.surveying import Standing, Survey, look, ready
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.reading.listing import Listing
-from beamload.transforms.reading.resolving import Resolution
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.reading.resolving import Resolution, Shift
+from beamload.transforms.records.errors import LoadError, withheld
+from beamload.transforms.records.origins import Order
 from beamload.transforms.records.tally import SET_ASIDE, Tally, miscount_error
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.evolution import aligned, changes, unify
+from beamload.transforms.schema.names import source_name
 from beamload.transforms.staging.fitting import refit
 from beamload.transforms.staging.intake import LOAD_COLUMNS, Writer
 from beamload.transforms.staging.receipt import Receipt, Staged
@@ -45,12 +48,19 @@ class Draft:
     unfit: dict[str, str] = field(default_factory=dict)
     """Files that turned out bad when they were read. The load must be done again without them."""
     records: tuple[FileRecord, ...] = ()
+    names: frozenset[str] = frozenset()
+    """Of the input's columns, as the files spell them."""
     approved: bool = False
     landed: Landed | None = None
 
     @property
     def tally(self) -> Tally:
         return self.receipt.tally
+
+    def said(self, writer: Writer, text: str) -> str:
+        """A message as it may be shown."""
+        names = self.names | {column.name for column in self.schema}
+        return withheld(text, names) if writer.withholds else text
 
 
 @dataclass
@@ -75,7 +85,7 @@ class Fitted(NamedTuple):
 
 def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Draft]:
     """Takes all that reading and staging handed on."""
-    draft, terms = Draft(run), dict[str, Term]()
+    draft, terms, shifts = Draft(run), dict[str, Term](), dict[Order, int]()
     for fact in facts:
         if isinstance(fact, Receipt):
             draft.receipt.absorb(fact)
@@ -85,6 +95,10 @@ def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Dra
             terms[fact.uri] = terms[fact.uri].plus(fact) if fact.uri in terms else fact
         elif isinstance(fact, Resolution) and isinstance(fact.listing, Survey):
             draft.survey = fact.listing
+            names = (name for r in fact.rules for name in (r.column.name, *r.sources))
+            draft.names = frozenset(map(source_name, names))
+        elif isinstance(fact, Shift):
+            shifts[fact.order] = fact.lines
         elif isinstance(fact, Resolution) and isinstance(fact.listing, Approved):
             yield fact.listing.draft
             return
@@ -96,7 +110,11 @@ def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Dra
         draft.survey = replace(survey, files=list(summed))
     with draft.tally.catching():
         draft.plan = None if draft.tally.failures else _plan(draft, writer)
-    files, draft.receipt.files = draft.receipt.files, []
+    files = [
+        Staged(file._replace(lines_above=shifts.get(file.order, 0)), columns)
+        for file, columns in draft.receipt.files
+    ]
+    draft.receipt.files = []
     if draft.plan:
         count = min(len(files), writer.warehouse.slots or len(files))
         yield from (Share(run, draft.plan, files[slot::count]) for slot in range(count))
@@ -131,7 +149,8 @@ def approve(results: Iterable[Fitted | Draft], writer: Writer) -> Draft:
     for reason in draft.unfit.values():
         draft.tally.bad_file("", reason, sets_aside=False)
     with draft.tally.catching():
-        draft.records = records_of(draft.survey, draft.tally) if draft.survey else ()
+        said = partial(draft.said, writer)
+        draft.records = records_of(draft.survey, draft.tally, said) if draft.survey else ()
         if draft.plan:
             draft.plan = _approved(draft, draft.plan, writer)
     return draft
@@ -212,7 +231,8 @@ def _plan(draft: Draft, writer: Writer) -> Plan | None:
     seen = survey.seen if survey else None
     planned = Plan(load, existing, columns, staged, run.scratch, run.staging, seen, merge=merge)
     warehouse.check_columns(existing, columns)
-    warehouse.check_plan(planned)
+    swapped = tuple(survey.choice.replacing) if survey else ()
+    warehouse.check_plan(replace(planned, removal=Removal(SOURCE_FILE, swapped)))
     return planned
 
 

@@ -9,6 +9,7 @@ from beamload.transforms.loading.archiving import archive
 from beamload.transforms.loading.planning import Draft, in_order
 from beamload.transforms.loading.rejects import save_rejects
 from beamload.transforms.records.errors import BeamloadError, LoadError, UnavailableError
+from beamload.transforms.records.rejects import TELLING
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.records.tally import COPY, EMPTY, LOADED, SET_ASIDE
 from beamload.transforms.staging.intake import Writer
@@ -21,13 +22,13 @@ _MOST_REASONS = 20
 
 def publish(draft: Draft, writer: Writer) -> Draft:
     """Takes a draft that has been through `approve`."""
-    if draft.tally.failures:
-        return draft
     # A step must leave its input as it was.
-    tally = replace(draft.tally, failures=[], notes=dict(draft.tally.notes))
+    tally = replace(draft.tally, failures=[*draft.tally.failures], notes=dict(draft.tally.notes))
     draft = replace(draft, receipt=replace(draft.receipt, tally=tally))
     with tally.catching():
-        if draft.plan:
+        if tally.failures:
+            _save_some_rejects(draft, writer)
+        elif draft.plan:
             draft.landed = _land(draft, draft.plan, writer.warehouse)
         elif draft.survey and draft.records:
             facts = terms_fact(draft.survey, draft.records)
@@ -41,6 +42,10 @@ def settle(draft: Draft, writer: Writer) -> LoadReport:
     """Cleans up whatever happened. A failure here must not hide what did."""
     warehouse, survey = writer.warehouse, draft.survey
     report = _report(draft, warehouse)
+    report.notes = [draft.said(writer, note) for note in report.notes]
+    report.failure = report.failure and type(report.failure)(
+        draft.said(writer, str(report.failure))
+    )
     if survey and survey.request.ledger.archive_to and not report.failure:
         report.notes += archive(survey, draft.records)
     try:
@@ -50,6 +55,15 @@ def settle(draft: Draft, writer: Writer) -> LoadReport:
     except BeamloadError as error:
         report.notes.append(f"The clean-up is left to a later run: {error}")
     return report
+
+
+def _save_some_rejects(draft: Draft, writer: Writer) -> None:
+    """A load that fails on its rejects leaves the first in a named file, to be looked at."""
+    failed_on_them = draft.tally.counts.rejected > writer.max_bad_records
+    for address, receipt in draft.receipt.rejects.items() if failed_on_them else ():
+        if address:
+            place = save_rejects(receipt, address, writer.warehouse, draft.run, TELLING)
+            draft.tally.failures.append(LoadError(f"Up to {TELLING:,} of them are in {place}."))
 
 
 def _land(draft: Draft, plan: Plan, warehouse: Warehouse) -> Landed:
@@ -95,6 +109,7 @@ def _report(draft: Draft, warehouse: Warehouse) -> LoadReport:
         load_id=draft.run.load_id,
         rows_read=counts.rows_read,
         rows_rejected=counts.rejected,
+        rows_dropped=counts.dropped,
         files_skipped=counts.files_skipped + statuses[COPY],
         files_set_aside=statuses[SET_ASIDE],
         files_passed_over=counts.files_passed_over + statuses[EMPTY],

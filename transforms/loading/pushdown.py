@@ -23,6 +23,7 @@ def check_pushdown(request: Request, *, transformed: bool) -> None:
         raise UsageError("--pushdown needs a BigQuery or Teradata destination.")
     refused = {
         "--transform": transformed,
+        "--select, --where or --require": request.mappings,
         "--rejects": request.reading.rejects,
         "--source-columns": request.reading.source_columns,
         "--load-columns": request.warehouse.options.load_columns,

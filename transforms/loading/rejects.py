@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from beamload.transforms import stores
@@ -18,7 +19,9 @@ from beamload.transforms.staging.stager import batches, opened
 from beamload.transforms.warehouses.base import Removal, Warehouse
 
 
-def save_rejects(staged: Receipt, address: str | None, warehouse: Warehouse, run: Run) -> str:
+def save_rejects(
+    staged: Receipt, address: str | None, warehouse: Warehouse, run: Run, most: int | None = None
+) -> str:
     """Gives the place where they are."""
     if not (address := address or warehouse.rejects_folder):
         return _save_to_table(staged, warehouse.rejects_table(), run)
@@ -28,7 +31,7 @@ def save_rejects(staged: Receipt, address: str | None, warehouse: Warehouse, run
             for batch in batches(opened(file, warehouse.options)):
                 yield from batch.to_pylist()
 
-    return save_to_file(rows, address, run.load_id, warehouse.options)
+    return save_to_file(lambda: islice(rows(), most), address, run.load_id, warehouse.options)
 
 
 def _save_to_table(staged: Receipt, table: Warehouse, run: Run) -> str:

@@ -8,9 +8,12 @@ from typing import Any
 
 from beamload.transforms import stores
 from beamload.transforms.formats import stem
+from beamload.transforms.mapping.mapper import Mapping
 from beamload.transforms.options.base import Options
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.options.writing import PATHS, LedgerOptions
+from beamload.transforms.options.shaping import ShapeOptions
+from beamload.transforms.options.writing import PATHS, LedgerOptions, MapOptions
+from beamload.transforms.reading.listing import Listing
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.schema.files import is_schema_file, parse_schema
 from beamload.transforms.schema.names import legal_name
@@ -27,8 +30,10 @@ class Request:
     reading: ReadOptions
     ledger: LedgerOptions
     warehouse: Warehouse
-    batch: int | None = None
-    """For one round of a watch: so many files at most, the oldest first, and none need be good."""
+    mappings: tuple[Mapping, ...] = ()
+    """Of --select, --where and --require."""
+    batch: Listing | None = None
+    """For one round of a watch: the files to consider, of which none need be good."""
 
     @classmethod
     def of(
@@ -36,7 +41,8 @@ class Request:
     ) -> "Request":
         options = located(options)
         sources, kind = normalized(sources), warehouse_class(fspath(to))
-        own = {*ReadOptions.names(), *LedgerOptions.names()} - {*kind.Options.names()}
+        own = {*ReadOptions.names(), *LedgerOptions.names(), *ShapeOptions.names()}
+        own -= {*kind.Options.names()}
         writing = kind.Options.of(**{k: v for k, v in options.items() if k not in own})
         reading = ReadOptions.of(**picked(ReadOptions, options))
         ledger = LedgerOptions.of(**picked(LedgerOptions, options))
@@ -44,7 +50,8 @@ class Request:
             raise UsageError(
                 "--if-changed only applies to an append: the others take a changed file."
             )
-        return cls(sources, reading, ledger, kind(fspath(to), table or table_for(sources), writing))
+        warehouse = kind(fspath(to), table or table_for(sources), writing)
+        return cls(sources, reading, ledger, warehouse, sql_mappings(options))
 
     @property
     def if_duplicate(self) -> str:
@@ -55,7 +62,22 @@ class Request:
 
     def writer(self, *, rehearses: bool = False) -> Writer:
         reading, skips = self.reading, self.ledger.if_bad_file == "skip"
-        return Writer(self.warehouse, reading.max_bad_records, reading.rejects, rehearses, skips)
+        return Writer(
+            self.warehouse, reading.max_bad_records, reading.rejects, rehearses, sets_aside=skips
+        )
+
+
+def sql_mappings(options: dict[str, Any]) -> tuple[Mapping, ...]:
+    shape = ShapeOptions.of(**picked(ShapeOptions, options))
+    if not (shape.select or shape.where or shape.require):
+        return ()
+    from beamload.transforms.mapping.sql import sql_mapping
+
+    return (sql_mapping(shape, map_options(options | {"schema": None})),)
+
+
+def map_options(values: dict[str, Any]) -> MapOptions:
+    return MapOptions.of(**picked(MapOptions, located(values)))
 
 
 def normalized(sources: Sources) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -17,8 +18,8 @@ from beamload.transforms.loading.surveying import survey
 from beamload.transforms.mapping.mapper import Mapper, Mapping
 from beamload.transforms.reading.decoding import read
 from beamload.transforms.reading.listing import Listing
+from beamload.transforms.reading.one_pass import OnePass
 from beamload.transforms.reading.resolving import resolve
-from beamload.transforms.reading.scanning import scan
 from beamload.transforms.reading.splits import pieces
 from beamload.transforms.records import progress
 from beamload.transforms.records.errors import UnavailableError
@@ -37,36 +38,55 @@ Stream = Iterator[Any]
 
 def load(request: Request, run: Run, mappings: Sequence[Mapping] = ()) -> LoadReport:
     """Gives the report, which may be of a failure."""
-    writer = request.writer()
-
-    def shape_and_stage(stream: Stream) -> Stream:
-        for mapping in mappings:
-            stream = shaped(stream, Mapper(mapping, writer.most_rejects))
-        return staged(stream, writer, run)
-
+    reshaped = any(mapping.reshapes for mapping in (*request.mappings, *mappings))
+    writer = request.writer().after(reshaped)
+    then = partial(shaped_and_staged, (*request.mappings, *mappings), writer, run)
     try:
         if request.ledger.pushdown:
             return push_down(request, run)
         chosen = survey(request, run, "".join(mapping.digest for mapping in mappings))
-        draft = publish(drafted(chosen, shape_and_stage, writer, run), writer)
+        # A user's function must see only the final types.
+        draft = publish(drafted(chosen, then, writer, run, one_pass=not mappings), writer)
     except UnavailableError as error:
         # Here no runner tries a step again.
         draft = Draft(run, Receipt(Tally(failures=[error])))
     return settle(draft, writer)
 
 
-def drafted(listing: Listing, then: Callable[[Stream], Stream], writer: Writer, run: Run) -> Draft:
+def drafted(
+    listing: Listing,
+    then: Callable[[Stream], Stream],
+    writer: Writer,
+    run: Run,
+    *,
+    one_pass: bool = False,
+) -> Draft:
     while True:
-        works = plan(read_all(listing, writer.most_rejects, then), writer, run)
+        works = plan(read_all(listing, writer.most_rejects, then, one_pass=one_pass), writer, run)
         draft = approve(_each(lambda work: fit(work, writer), works), writer)
         if not (draft.unfit and writer.sets_aside):
             return draft
         listing = second_round(draft)
 
 
-def read_all(listing: Listing, most_rejects: float, then: Callable[[Stream], Stream]) -> list[Any]:
-    splits = resolve(_each(scan, pieces(listing)))
+def read_all(
+    listing: Listing,
+    most_rejects: float,
+    then: Callable[[Stream], Stream],
+    *,
+    one_pass: bool = False,
+) -> list[Any]:
+    first = OnePass(then, most_rejects, in_vain=not one_pass)
+    splits = resolve(chain(*_each(first, pieces(listing))))
     return list(chain(*_each(lambda split: list(then(read(split, most_rejects))), splits)))
+
+
+def shaped_and_staged(
+    mappings: Sequence[Mapping], writer: Writer, run: Run, stream: Stream
+) -> Stream:
+    for mapping in mappings:
+        stream = shaped(stream, Mapper(mapping, writer.most_rejects))
+    return staged(stream, writer, run)
 
 
 def shaped(stream: Stream, step: Callable[[pa.RecordBatch], Iterable[Any]]) -> Stream:
@@ -93,7 +113,9 @@ def cores() -> int:
 def _each(step: Callable[[Work], Result], works: Iterable[Work]) -> list[Result]:
     """On every core. An interruption stops the threads too, before anything is cleaned up."""
     stop = threading.Event()
-    with ThreadPoolExecutor(cores(), initializer=progress.stop_on, initargs=(stop,)) as pool:
+    with ThreadPoolExecutor(
+        cores(), initializer=progress.stop_on, initargs=(stop, *progress.stops())
+    ) as pool:
         try:
             return list(pool.map(step, works))
         finally:

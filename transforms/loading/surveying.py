@@ -7,7 +7,7 @@ from functools import cache
 
 from beamload.transforms.formats.base import Context
 from beamload.transforms.loading import vetting
-from beamload.transforms.loading.choosing import Choice, Known, choose
+from beamload.transforms.loading.choosing import Choice, Known, choose, mark_copies
 from beamload.transforms.loading.memory import Facts, recalled
 from beamload.transforms.loading.request import Request
 from beamload.transforms.options.reading import ParseOptions
@@ -45,8 +45,8 @@ class Survey(Listing):
     """Its `files` are those that were chosen."""
 
     request: Request
-    shaping: str = ""
-    """Tells apart the transforms that the rows may go through. Empty if there is none."""
+    reshaped: bool = False
+    """The rows reach the table in another shape than the files have."""
     standing: Standing = field(default_factory=Standing)
     choice: Choice = field(default_factory=Choice)
     reading: str = ""
@@ -86,7 +86,7 @@ class Survey(Listing):
 
     def check(self, columns: Schema) -> None:
         warehouse, table = self.request.warehouse, self.standing.table
-        if columns and not self.shaping:
+        if columns and not self.reshaped:
             typed = (column for column in columns if not column.untyped)
             warehouse.check_columns(table, tuple(map(warehouse.storable, typed)))
 
@@ -114,18 +114,22 @@ def ready(warehouse: Warehouse, run: Run, standing: Standing) -> Standing:
     return replace(standing, table=recalled(standing.table, standing.facts, warehouse))
 
 
-def survey(request: Request, run: Run, shaping: str = "", *, to_load: bool = True) -> Survey:
+def survey(request: Request, run: Run, transform: str = "", *, to_load: bool = True) -> Survey:
+    """`transform` tells apart the users' code that the rows may go through, if any."""
     warehouse, ledger = request.warehouse, request.ledger
+    shaping = "".join(mapping.digest for mapping in request.mappings) + transform
     found = Survey(
         Context(request.reading),
         sets_aside=ledger.if_bad_file == "skip",
         request=request,
-        shaping=shaping,
+        reshaped=bool(transform) or any(mapping.reshapes for mapping in request.mappings),
     )
     action, tally, listing = warehouse.options.if_exists, found.tally, Tally()
     # The listing comes first: it says which part of the ledger, which grows for ever, is needed.
     with listing.catching():
-        _list(found)
+        listed = request.batch or list_sources(request)
+        found.files, found.roots, found.young = listed.files, listed.roots, listed.young
+        tally.absorb(listed.tally)
     with tally.catching():
         wanted = FileFilter.like(found.files) if action in _SKIPPING else NO_FILES
         found.standing, history = look(warehouse, run, tally, wanted)
@@ -137,6 +141,8 @@ def survey(request: Request, run: Run, shaping: str = "", *, to_load: bool = Tru
             found.context = plain_context(request.reading)
         known = Known.of(history, merges=action == "merge")
         found.choice = choose(found, known, request, found.reading, found.terms)
+        if to_load and request.if_duplicate != "load" and not tally.failures:
+            mark_copies(found.choice, found, known, request)
         found.files, table = found.choice.chosen, found.standing.table
         if tally.counts.files_skipped and table and table.empty:
             tally.note("The table is empty, yet files were skipped. To load them, pass --force.")
@@ -148,15 +154,12 @@ def survey(request: Request, run: Run, shaping: str = "", *, to_load: bool = Tru
     return found
 
 
-def _list(found: Survey) -> None:
-    request = found.request
-    own = [request.ledger.archive_to, request.reading.rejects]
-    if request.ledger.archive_to:
+def list_sources(request: Request) -> Listing:
+    options, own = request.reading, [request.ledger.archive_to, request.reading.rejects]
+    if request.ledger.archive_to and "if_no_files" not in options.given():
         # An archive empties its inbox.
-        options = found.context.options.model_copy(update={"if_no_files": "skip"})
-        found.context = Context(
-            request.reading if "if_no_files" in request.reading.given() else options
-        )
+        options = options.model_copy(update={"if_no_files": "skip"})
+    found = Listing(Context(options))
     found.take(request.sources, [place.rstrip("/") + "/" for place in own if place])
     found.files = [file for file in found.files if file.uri not in own]
     if found.young and request.warehouse.options.if_exists not in _SKIPPING:
@@ -164,6 +167,7 @@ def _list(found: Survey) -> None:
             f"{found.young[0].uri} is younger than --min-age, and only an append or a merge could "
             "take it later. Run the load again when all its files are complete."
         )
+    return found
 
 
 def _context(found: Survey) -> Context:
@@ -172,9 +176,9 @@ def _context(found: Survey) -> Context:
     if table is None:
         return replace(context, checksums=True)
     strategy, options = warehouse.options.schema_strategy, context.options
-    if find(table.columns, SOURCE_FILE) and not warehouse.replaces_table and not found.shaping:
+    if find(table.columns, SOURCE_FILE) and not warehouse.replaces_table and not found.reshaped:
         options = options.model_copy(update={"source_columns": True})
-    yields = bool(found.shaping) or (warehouse.replaces_table and strategy != "strict")
+    yields = found.reshaped or (warehouse.replaces_table and strategy != "strict")
     loose = yields or strategy == "relax" or warehouse.options.key
     columns = _nullable(table.columns) if loose else table.columns
     # Then a value that needs a wider type is a reject, and so tells which file is bad.

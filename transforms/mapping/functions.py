@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from beamload.transforms.mapping.mapper import Mapping
 from beamload.transforms.options.writing import MapOptions
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import Schema
@@ -30,11 +30,12 @@ _NOT_THE_ROWS_FAULT = (MemoryError, ImportError)
 
 def mapping_of(function: Callable[[Any], Any], options: MapOptions, *, on_batches: bool) -> Mapping:
     name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
     return Mapping(
         name,
         partial(map_batch if on_batches else map_rows, function),
         options,
-        source=getattr(function, "source", ""),
+        source=getattr(function, "source", None) or repr(code and (code.co_code, code.co_names)),
     )
 
 
@@ -122,6 +123,17 @@ def _rows(result: Any) -> list[abc.Mapping[str, Any]]:
 
 
 def _described(error: Exception) -> str:
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
-    place = f" ({PurePath(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
-    return f"{type(error).__name__}: {str(error)[:300]}{place}"
+    """Cites the innermost line of the user's own file. What may be a row's value is quoted."""
+    frames = [
+        (frame.f_code, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith("beamload.")
+    ]
+    own = [(code, line) for code, line in frames if code.co_filename == frames[0][0].co_filename]
+    said = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
+    if not own:
+        return f"{type(error).__name__}: {excerpt(said, 300)}"
+    code, line = own[-1]
+    is_constant = said in (value for value in code.co_consts if isinstance(value, str))
+    shown = said if is_constant else excerpt(said, 300)
+    return f"{type(error).__name__} at {PurePath(code.co_filename).name}:{line}: {shown}"

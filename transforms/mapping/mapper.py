@@ -35,6 +35,10 @@ class Mapping:
     """From an element to the rows, or the batches, that `work` takes."""
     source: str = ""
     """Its code, where that is known."""
+    reshapes: bool = True
+    """If not, it only leaves rows out."""
+    filters: bool = False
+    """The rows that it leaves out are counted as dropped by --where."""
 
     @property
     def digest(self) -> str:
@@ -69,12 +73,17 @@ class Mapper:
         is_batch = isinstance(rows, pa.RecordBatch)
         order, lacks = (order_of(rows), lacks_of(rows)) if is_batch else (("", 0), {})
         counts.transform_received += len(rows)
-        truncate = mapping.options.truncate_nanoseconds
+        truncate, left = mapping.options.truncate_nanoseconds, len(rows)
         for batch, where, rejects in mapping.work(rows, origins, mapping.declared, truncate):
             tally.count_rejects(rejects)
             counts.transform_rejected += len(rejects)
             counts.transform_emitted += len(batch)
             self._rejected += len(rejects)
-            yield from rejects if self._rejected <= self._most_rejects else ()
+            yield from rejects
+            if self._rejected > self._most_rejects:
+                counts.abandoned += 1
+                return
+            left -= len(batch) + len(rejects)
             if batch.num_columns:
                 yield with_origins(batch, where, order, lacks)
+        counts.dropped += left * mapping.filters

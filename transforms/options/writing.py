@@ -60,6 +60,11 @@ class WriteOptions(RejectOptions, Access):
     load_columns: bool = Field(
         default=False, description="Add _load_id and _loaded_at to every row."
     )
+    reject_values: bool = Field(
+        default=False,
+        description="With --select or a transform, still show source values in TABLE_rejects, "
+        "messages and the report.",
+    )
     staging: str | None = Field(
         default=None,
         description="Folder for staged files. Default: Beam's temp location, else a local one.",

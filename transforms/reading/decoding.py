@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from beamload.transforms import stores
 from beamload.transforms.formats.base import Decoded, Skipped
-from beamload.transforms.reading.inputs import opened
-from beamload.transforms.reading.resolving import Resolution, Split, columns_for
+from beamload.transforms.reading.inputs import Held, opened
+from beamload.transforms.reading.resolving import Done, Resolution, Split, columns_for
 from beamload.transforms.reading.scanning import Stretch
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Order, Origins, with_origins
@@ -25,13 +25,18 @@ from beamload.transforms.values.casting import cast_columns
 from beamload.transforms.values.rejecting import set_aside
 
 
-def read(work: Split | Resolution, most_rejects: float) -> Iterator[Any]:
+def read(
+    work: Split | Done | Resolution, most_rejects: float, held: Held | None = None
+) -> Iterator[Any]:
     """Batches, rejects, the terms of checksums, and a tally. A `Resolution` is handed on."""
     if isinstance(work, Resolution):
         yield from (work, work.tally)
         return
+    if isinstance(work, Done):
+        yield from work.facts
+        return
     tally, first = Tally(), work.stretches[0].parts[0]
-    reader = _Reader(work, tally, (first.file.uri, first.start), most_rejects)
+    reader = _Reader(work, tally, (first.file.uri, first.start), most_rejects, held)
     for stretch in work.stretches:
         # A scan does not see all the damage in a file without lines, so these are read singly.
         singly = work.sets_aside and stretch.format.unit != "line"
@@ -53,6 +58,7 @@ class _Reader:
     tally: Tally
     order: Order
     most_rejects: float
+    held: Held | None
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -68,7 +74,7 @@ class _Reader:
             for part in stretch.parts
             if context.checksums and not part.file.checksum
         }
-        inputs = opened(stretch.parts, context.options, "read", checksums)
+        inputs = opened(stretch.parts, context.options, "read", self.held, checksums)
         for piece in stretch.format.read(inputs, self._rules, context, regular=stretch.regular):
             if isinstance(piece, Skipped):
                 counts.blank += piece.blank
@@ -84,6 +90,7 @@ class _Reader:
                 tally.files[file].emitted += rows
             if counts.rejected > self.most_rejects:
                 counts.abandoned += 1
+                yield from rejects[:TELLING]
                 return
             most = max(context.options.max_bad_records, TELLING)
             if suspect and rejects and tally.files[suspect].rejected > most:

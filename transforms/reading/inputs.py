@@ -1,9 +1,14 @@
 """Opens the files of a split, fetching small remote ones side by side."""
 
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import tempfile
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import IO, Any
 
 from beamload.transforms import stores
 from beamload.transforms.formats import extension
@@ -11,11 +16,13 @@ from beamload.transforms.formats.base import BLOCK_SIZE, Input, Part
 from beamload.transforms.formats.text import HEAD_SIZE
 from beamload.transforms.options.access import Access
 from beamload.transforms.records import progress
-from beamload.transforms.records.errors import FetchError, LoadError, UnavailableError
+from beamload.transforms.records.errors import FetchError, LoadError
+from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.base import RangedReader
 from beamload.transforms.stores.checksums import RangeChecksum
 
 _AT_ONCE = 16
+_HELD_IN_MEMORY, _HELD_ON_DISK = 72 << 20, 1 << 30
 # With a little more, the questions asked of a file's start are one request.
 _HEAD = HEAD_SIZE + 16
 
@@ -28,12 +35,13 @@ def opened(
     parts: Sequence[Part],
     access: Access,
     step: progress.Step,
+    held: "Held | None" = None,
     checksums: Mapping[Part, RangeChecksum] | None = None,
 ) -> Iterator[Input]:
     """`checksums` are shown every byte that is fetched for their parts."""
 
     def open_part(part: Part) -> Input:
-        fetcher = _Fetcher(part, access, step, checksums.get(part) if checksums else None)
+        fetcher = _Fetcher(part, access, step, held, checksums.get(part) if checksums else None)
         stream: Any = RangedReader(part.file.size, fetcher)
         return Input(part, stream)
 
@@ -50,13 +58,68 @@ def opened(
             yield ahead.popleft().result()
 
 
+class Held:
+    """The bytes that a scan fetched, for the reading that follows it at once."""
+
+    def __init__(self) -> None:
+        self.filling = True
+        self._pieces = defaultdict[str, list[tuple[int, int, bytes | int]]](list)
+        self._size, self._lock = 0, threading.Lock()
+        self._spill: IO[bytes] | None = None
+
+    def read(
+        self, file: StoredFile, start: int, end: int, fetch: Callable[[int, int], bytes]
+    ) -> bytes:
+        found = []
+        for first, last, kept in sorted(self._pieces[file.uri], key=lambda piece: piece[0]):
+            if first <= start < min(last, end):
+                found.append(self._slice(kept, start - first, min(last, end) - first))
+                start = min(last, end)
+        if start < end:
+            found.append(data := fetch(start, end))
+            self._keep(file, start, data)
+        return found[0] if len(found) == 1 else b"".join(found)
+
+    def _slice(self, kept: bytes | int, start: int, end: int) -> bytes:
+        if isinstance(kept, bytes):
+            return kept[start:end]
+        with self._lock:
+            assert self._spill
+            self._spill.seek(kept + start)
+            return self._spill.read(end - start)
+
+    def _keep(self, file: StoredFile, start: int, data: bytes) -> None:
+        with self._lock, suppress(OSError):
+            self._size += len(data)
+            kept: bytes | int = data
+            most = _HELD_IN_MEMORY if stores.is_local(file.uri) else _HELD_ON_DISK
+            if not self.filling or self._size > most:
+                return
+            if self._size > _HELD_IN_MEMORY:
+                self._spill = self._spill or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                kept = self._spill.seek(0, os.SEEK_END)
+                if self._spill.write(data) != len(data):
+                    return
+            self._pieces[file.uri].append((start, start + len(data), kept))
+
+    def close(self) -> None:
+        if self._spill:
+            self._spill.close()
+
+
 class _Fetcher:
     """Keeps the start of a file, or all of a small one."""
 
     def __init__(
-        self, part: Part, access: Access, step: progress.Step, checksum: RangeChecksum | None
+        self,
+        part: Part,
+        access: Access,
+        step: progress.Step,
+        held: Held | None,
+        checksum: RangeChecksum | None,
     ) -> None:
         self._file, self._step, self._head = part.file, step, b""
+        self._held = held
         self._store, self._checksum = stores.store_for(part.file.uri, access), checksum
         # Of these formats the scan mostly needs just the schema.
         glance = step == "scanned" and extension(part.file.uri) in ("parquet", "avro")
@@ -72,9 +135,12 @@ class _Fetcher:
     def _fetch(self, start: int, end: int) -> bytes:
         progress.advance(self._step, end - start)
         try:
-            data = self._store.read(self._file, start, end)
+            fetch = partial(self._store.read, self._file)
+            data = (
+                self._held.read(self._file, start, end, fetch) if self._held else fetch(start, end)
+            )
         except LoadError as error:
-            raise error if isinstance(error, UnavailableError) else FetchError(str(error)) from None
+            raise FetchError(str(error)) if type(error) is LoadError else error from None
         if self._checksum:
             self._checksum.take(start, data)
         return data

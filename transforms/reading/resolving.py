@@ -1,17 +1,18 @@
 """From all that the scan found to the one schema that every split is read in."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from beamload.transforms.formats.base import Context
 from beamload.transforms.reading.listing import Listing
 from beamload.transforms.reading.scanning import Findings, Guess, Scanned, Scanner, Stretch
 from beamload.transforms.records.errors import LoadError, excerpt, shown_name
-from beamload.transforms.records.origins import Lacks
+from beamload.transforms.records.origins import Lacks, Order
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
@@ -34,6 +35,31 @@ class Split(NamedTuple):
     """For each file, the values that its folders give to columns."""
     sets_aside: bool
 
+    @property
+    def place(self) -> tuple[tuple[str, int, int], ...]:
+        return tuple((p.file.uri, p.start, p.end) for s in self.stretches for p in s.parts)
+
+    @property
+    def reading(self) -> str:
+        """A digest. Splits of one place and reading give the same rows."""
+        reading = [*map(_decisive, self.rules)], self.lacks, self.partitions
+        return hashlib.sha256(ascii(reading).encode()).hexdigest()
+
+
+class Done(NamedTuple):
+    """A split that was read and staged right after its scan, by what that alone had found."""
+
+    place: tuple[tuple[str, int, int], ...]
+    reading: str
+    facts: list[Any]
+
+
+class Shift(NamedTuple):
+    """The rows of a split that was read early lie so many lines further down than they say."""
+
+    order: Order
+    lines: int
+
 
 @dataclass
 class Resolution:
@@ -55,21 +81,25 @@ def columns_for(rules: tuple[Rule, ...], context: Context) -> Schema:
     return (*(rule.column for rule in rules), *added)
 
 
-def resolve(results: Iterable[Scanned | Guess | Listing]) -> Iterator[Split | Resolution]:
+def resolve(
+    results: Iterable[Scanned | Guess | Done | Listing],
+) -> Iterator[Split | Done | Resolution]:
     """Proves the ranges and settles the schema. After a failure nothing is left to read."""
-    scans, guesses = [], defaultdict[str, list[Guess]](list)
+    scans, guesses, done = [], defaultdict[str, list[Guess]](list), {}
     for result in results:
         if isinstance(result, Listing):
             listing = replace(result, tally=deepcopy(result.tally))
+        elif isinstance(result, Done):
+            done[result.place] = result
         elif isinstance(result, Guess):
             guesses[result.part.file.uri].append(result)
         else:
             scans.append(result)
-    scanner = Scanner(listing.context, listing.sets_aside)
+    scanner = Scanner(listing)
     scans += map(scanner.prove, guesses.values())
     for scanned in scans:
         listing.tally.left_out.update(scanned.findings.tally.left_out)
-    if not any(scanned.findings.tally.failures for scanned in scans):
+    if not listing.tally.failures and not any(one.findings.tally.failures for one in scans):
         listing.vet(dict(item for scanned in scans for item in scanned.findings.layouts.items()))
     scans = _without_left_out(scans, listing, scanner)
     resolution = _resolution(scans, listing)
@@ -80,8 +110,20 @@ def resolve(results: Iterable[Scanned | Guess | Listing]) -> Iterator[Split | Re
     with resolution.tally.catching():
         listing.check(resolution.columns)
     for scanned in () if resolution.tally.failures else scans:
-        yield from _splits(scanned, resolution)
+        for split in _splits(scanned, resolution):
+            early, first = done.get(split.place), split.stretches[0].parts[0]
+            if early and early.reading == split.reading:
+                shift = Shift((first.file.uri, first.start), (first.line or 1) - 1)
+                yield early._replace(facts=[*early.facts, shift])
+            else:
+                yield split
     yield resolution
+
+
+def _decisive(rule: Rule) -> tuple[object, ...]:
+    """A rule without what only makes it quicker."""
+    spelling = replace(rule.spelling, proven=False, float_scale=None)
+    return rule.column, sorted(rule.sources), spelling, [*map(_decisive, rule.children)]
 
 
 def _without_left_out(scans: list[Scanned], listing: Listing, scanner: Scanner) -> list[Scanned]:

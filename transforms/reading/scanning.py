@@ -6,8 +6,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from beamload.transforms.formats import extension, format_of
-from beamload.transforms.formats.base import Context, Format, Input, Part, Scan
-from beamload.transforms.reading.inputs import opened
+from beamload.transforms.formats.base import Format, Input, Part, Scan
+from beamload.transforms.reading.inputs import Held, opened
 from beamload.transforms.reading.listing import Layouts, Listing
 from beamload.transforms.reading.splits import Piece
 from beamload.transforms.records.errors import LoadError, UnavailableError
@@ -83,10 +83,10 @@ class Scanned(NamedTuple):
         return list(dict.fromkeys(part.file for part in parts))
 
 
-def scan(work: Piece | Listing) -> Scanned | Guess | Listing:
+def scan(work: Piece | Listing, held: Held | None = None) -> Scanned | Guess | Listing:
     if isinstance(work, Listing):
         return work
-    scanner, parts = Scanner(work.context, work.sets_aside), work.parts
+    scanner, parts = Scanner(work.listing, held), work.parts
     return (
         scanner.scan_files([p.file for p in parts])
         if parts[0].is_whole
@@ -95,8 +95,8 @@ def scan(work: Piece | Listing) -> Scanned | Guess | Listing:
 
 
 class Scanner:
-    def __init__(self, context: Context, sets_aside: bool) -> None:
-        self.context, self._sets_aside = context, sets_aside
+    def __init__(self, listing: Listing, held: Held | None = None) -> None:
+        self.context, self._sets_aside, self._held = listing.context, listing.sets_aside, held
         self._last: tuple[StoredFile, Format] | None = None
 
     def scan_files(self, files: Sequence[StoredFile]) -> Scanned:
@@ -140,9 +140,8 @@ class Scanner:
         except LoadError:
             return Guess(part, kind, None)
 
-    def prove(self, guesses: Sequence[Guess]) -> Scanned:
+    def prove(self, guesses: Sequence[Guess], position: int | None = 0) -> Scanned:
         """A range counts only if it starts where the one before it stopped; else it is redone."""
-        position: int | None = 0
         line, findings, splits, tally = 1, Findings(), list[tuple[Stretch, ...]](), Tally()
         with tally.catching(guesses[0].part.file.uri if self._sets_aside else None):
             for guessed, kind, scan in sorted(guesses, key=lambda guess: guess.part.start):
@@ -169,7 +168,7 @@ class Scanner:
         return kind.scan([source._replace(part=part)], self.context)
 
     def _opened(self, parts: Sequence[Part]) -> Iterator[Input]:
-        return opened(parts, self.context.options, "scanned")
+        return opened(parts, self.context.options, "scanned", self._held)
 
     def _format_of(self, source: Input) -> Format:
         file = source.part.file

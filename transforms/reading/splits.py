@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from beamload.transforms.formats import is_compressed
-from beamload.transforms.formats.base import Context, Part
+from beamload.transforms.formats.base import Part
 from beamload.transforms.reading.listing import Listing
 from beamload.transforms.records import progress
 from beamload.transforms.stores import StoredFile
@@ -18,19 +18,19 @@ _FEWEST_SPLITS, _MANY_SPLITS = 16, 10_000
 class Piece(NamedTuple):
     """Whole files, or a range of one."""
 
-    context: Context
+    listing: Listing
+    """Without its files."""
     parts: tuple[Part, ...]
-    sets_aside: bool = False
 
 
 def pieces(listing: Listing) -> Iterator[Piece | Listing]:
-    tally = listing.tally
+    tally, bare = (
+        listing.tally,
+        Listing(listing.context, roots=listing.roots, sets_aside=listing.sets_aside),
+    )
     files = () if tally.failures else (f for f in listing.files if f.uri not in tally.left_out)
     for group, split_size in _grouped(files, listing.context.options.split_size):
-        yield from (
-            Piece(listing.context, parts, listing.sets_aside)
-            for parts in _parts_of(group, split_size)
-        )
+        yield from (Piece(bare, parts) for parts in _parts_of(group, split_size))
     yield listing
 
 

@@ -1,9 +1,10 @@
 """The errors that users are meant to read: one message with the place, the cause and the fix."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
+_QUOTED = re.compile(r"""(?<![\w/])b?('(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")""")
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -28,6 +29,10 @@ class UnavailableError(LoadError):
     """A service gave no answer, so what was asked of it may or may not have been done."""
 
 
+class RaceError(LoadError):
+    """Another load, program or upload got in the way. Trying again will mend it."""
+
+
 class FetchError(LoadError):
     """A store would not give a file's bytes, which says nothing about the file's content."""
 
@@ -36,6 +41,11 @@ def excerpt(value: object, limit: int = 60) -> str:
     """A user's value for a message: quoted, escaped and short."""
     text = value if isinstance(value, str) else str(value)
     return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def withheld(text: str, names: Container[str] = ()) -> str:
+    """A message without the values that `excerpt` put into it. Columns' `names` stay."""
+    return _QUOTED.sub(lambda found: found[0] if found[0][1:-1] in names else "'…'", text)
 
 
 def shown_name(uri: str) -> str:

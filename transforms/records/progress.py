@@ -11,13 +11,17 @@ listeners: list[Callable[[Step, int], None]] = []
 _thread = threading.local()
 
 
-def stop_on(event: threading.Event) -> None:
-    """Once it is set, this thread's work ends at its next advance."""
-    _thread.stop = event
+def stop_on(*events: threading.Event) -> None:
+    """Once one is set, this thread's work ends at its next advance."""
+    _thread.stops = events
+
+
+def stops() -> tuple[threading.Event, ...]:
+    return getattr(_thread, "stops", ())
 
 
 def advance(step: Step, size: int) -> None:
-    if (stop := getattr(_thread, "stop", None)) and stop.is_set():
+    if any(stop.is_set() for stop in stops()):
         raise CancelledError
     for listener in listeners:
         listener(step, size)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from beamload.transforms.records.errors import excerpt
+from beamload.transforms.records.errors import excerpt, withheld
 
 REJECT_FIELDS = {
     "load_id": "STRING",
@@ -43,13 +43,14 @@ class Reject:
     def order(self) -> tuple[str, int]:
         return self.file or "", self.line or 0
 
-    def as_row(self, load_id: str) -> dict[str, Any]:
+    def as_row(self, load_id: str, *, values: bool = True) -> dict[str, Any]:
         """The record is text for people to read, and also base64 where that had to be escaped."""
         text = self.record.decode(errors="backslashreplace")
         text = NONCHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
         exact = None if text.encode() == self.record else b64encode(self.record).decode()
-        values = load_id, self.file, self.line, self.column, self.reason, text, exact
-        return dict(zip(REJECT_FIELDS, values, strict=True))
+        content = (self.reason, text, exact) if values else (withheld(self.reason), None, None)
+        cells = load_id, self.file, self.line, self.column, *content
+        return dict(zip(REJECT_FIELDS, cells, strict=True))
 
     def __str__(self) -> str:
         place = [self.file, self.line and f"{self.unit} {self.line}"]

@@ -17,6 +17,8 @@ class LoadReport:
     rows_read: int = 0
     rows_loaded: int = 0
     rows_rejected: int = 0
+    rows_dropped: int = 0
+    """By `where`."""
     files_loaded: int = 0
     files_skipped: int = 0
     files_set_aside: int = 0

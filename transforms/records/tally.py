@@ -1,17 +1,24 @@
 """What a step has to tell the last one. It travels as data, since metrics are not reliable."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from beamload.transforms.records.errors import BeamloadError, LoadError, UnavailableError, plural
+from beamload.transforms.records.errors import (
+    BeamloadError,
+    LoadError,
+    UnavailableError,
+    plural,
+    withheld,
+)
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.records.rejects import Reject
 
 LOADED, SET_ASIDE, COPY, EMPTY = "loaded", "set_aside", "copy", "empty"
 """What becomes of a file."""
 _EXAMPLES = 5
+_KINDS = 100
 _MOST_NOTES = 2000
 
 
@@ -28,6 +35,8 @@ class Counts:
     transform_received: int = 0
     transform_emitted: int = 0
     transform_rejected: int = 0
+    dropped: int = 0
+    """By --where."""
     writer_received: int = 0
     staged: int = 0
     writer_rejected: int = 0
@@ -72,6 +81,8 @@ class Tally:
     failures: list[BeamloadError] = field(default_factory=list)
     examples: list[Reject] = field(default_factory=list)
     """The first few rejects."""
+    kinds: Counter[str] = field(default_factory=Counter)
+    """How many rejects have each column and reason."""
     files: defaultdict[str, FileCounts] = field(default_factory=lambda: defaultdict(FileCounts))
     """Rows of no known file are under the empty name."""
     left_out: dict[str, tuple[str, str]] = field(default_factory=dict)
@@ -84,6 +95,7 @@ class Tally:
         failures = {str(failure): failure for failure in self.failures + other.failures}
         self.failures = [failures[message] for message in sorted(failures)[:_EXAMPLES]]
         self._show(other.examples)
+        self.kinds.update(other.kinds)
         for uri, counts in other.files.items():
             self.files[uri].absorb(counts)
         self.left_out.update(other.left_out)
@@ -103,8 +115,16 @@ class Tally:
         for reject in rejects:
             counts = self.files[reject.file or ""]
             counts.rejected += 1
+            kind = f"column {reject.column}: " * bool(reject.column) + withheld(reject.reason)
+            self.kinds[kind if kind in self.kinds or len(self.kinds) < _KINDS else "others"] += 1
             counts.first_reject = counts.first_reject or replace(reject, record=reject.record[:200])
         self._show(rejects)
+
+    def _reject_lines(self) -> list[str]:
+        if self.counts.rejected <= len(self.examples):
+            return list(map(str, self.examples))
+        kinds = sorted(self.kinds.items(), key=lambda pair: (-pair[1], pair[0]))[:10]
+        return [*(f"{n:,} × {kind}" for kind, n in kinds), "The first:", *map(str, self.examples)]
 
     def _show(self, rejects: list[Reject]) -> None:
         if rejects:
@@ -141,7 +161,7 @@ class Tally:
         counts = self.counts
         if counts.blank:
             lines.append(f"Skipped {plural(counts.blank, 'blank row')}.")
-        made = counts.transform_emitted + counts.transform_rejected
+        made = counts.transform_emitted + counts.transform_rejected + counts.dropped
         if change := made - counts.transform_received:
             verb = "added" if change > 0 else "dropped"
             lines.append(f"The transform {verb} {plural(abs(change), 'row')}.")
@@ -162,7 +182,7 @@ class Tally:
             raise LoadError(
                 f"{some} could not be loaded exactly, so nothing was loaded. Mend the input, or "
                 f"raise --max-bad-records (now {max_bad_records}) to load the rest and keep "
-                "these aside.\n" + "\n".join(f"  {reject}" for reject in self.examples)
+                "these aside." + "".join(f"\n  {line}" for line in self._reject_lines())
             )
         unread = counts.read - counts.blank - counts.emitted - counts.reader_rejected
         if unread or counts.writer_received != counts.staged + counts.writer_rejected:

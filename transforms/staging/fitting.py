@@ -1,6 +1,6 @@
 """Makes staged files fit the table. Only those that differ are written again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -66,6 +66,7 @@ class _Fitter:
         parquet, start, rules = opened(file, options), 0, None
         lines = (parquet.metadata.metadata or {}).get(ORIGINS_KEY, b"").splitlines()
         origins = Origins.concat([*map(Origins.decode, lines)] or [Origins.unknown(file.rows)])
+        origins = replace(origins, lines=origins.lines + file.lines_above * (origins.lines > 0))
         intake.receipt.tally.count_staged(origins, -1)
         for original in batches(parquet):
             where, batch = origins[start : start + len(original)], original

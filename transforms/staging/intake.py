@@ -1,7 +1,7 @@
 """A writer's first step: takes batches, whoever made them, and rejects, and stages them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -34,8 +34,14 @@ class Writer:
     """The address for rejects, if they are not to go into a table."""
     rehearses: bool = False
     """It is for `check`: it counts every reject, and leaves the warehouse as it is."""
+    withholds: bool = False
+    """The rows are not the source's, whose values must then go nowhere but to a named file."""
     sets_aside: bool = False
     """Bad files are left out, so a load goes on past any number of rejects."""
+
+    def after(self, reshaped: bool) -> "Writer":
+        withholds = reshaped and not (self.rehearses or self.warehouse.options.reject_values)
+        return replace(self, withholds=withholds)
 
     @property
     def most_rejects(self) -> float:
@@ -73,7 +79,8 @@ class Intake:
 
     def keep(self, rejects: list[Reject]) -> None:
         """Those that a step has counted already."""
-        if not (self.hopeless or self._writer.rehearses):
+        kept = self._rejected.tally.counts.writer_received + len(self._waiting)
+        if not self._writer.rehearses and kept < self._writer.most_rejects:
             self._waiting += rejects
         if len(self._waiting) >= _REJECTS_AT_ONCE:
             self._stage_rejects()
@@ -118,7 +125,9 @@ class Intake:
             seen.update(values.unique().to_pylist() if values.type == pa.string() else [None])
 
     def _stage_rejects(self) -> None:
-        rows, self._waiting = [reject.as_row(self._run.load_id) for reject in self._waiting], []
+        values = bool(self._writer.rejects) or not self._writer.withholds
+        rows = [reject.as_row(self._run.load_id, values=values) for reject in self._waiting]
+        self._waiting = []
         if rows:
             self._rejected.tally.counts.writer_received += len(rows)
             batch = pa.RecordBatch.from_pylist(rows, arrow_schema(REJECT_COLUMNS))

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from google_crc32c import Checksum
 
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, RaceError
 
 CHECKSUM_BLOCK = 8 << 20
 
@@ -135,7 +135,7 @@ class RangedReader(io.RawIOBase):
 
 
 def replaced_error(file: StoredFile) -> LoadError:
-    return LoadError(
+    return RaceError(
         f"{file.uri} was changed or removed while it was being loaded. "
         "Run the load again once the file is complete."
     )

@@ -45,7 +45,7 @@ class LocalStore(Store):
     def stat(self, uri: str) -> StoredFile | None:
         with _explained("read", uri):
             try:
-                status = Path(uri).stat()
+                status = os.stat(uri)  # noqa: PTH116 A Path would double the time of a listing.
             except (FileNotFoundError, NotADirectoryError):
                 return None
         if not stat.S_ISREG(status.st_mode):

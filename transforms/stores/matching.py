@@ -36,13 +36,27 @@ def match(
     for file in listed(source.rstrip("/") + "/", ["**", "*"]) if literal else ():
         found = True
         yield file
-    if not found and (wildcard := _WILDCARD.search(source)):
-        prefix = source[: wildcard.start()]
-        pattern = (source[prefix.rfind("/") + 1 :] + "**" * source.endswith("/")).split("/")
-        # `**` stands for folders, so a last `**` is `**/*`, and `**.csv` is `**/*.csv`.
-        if pattern[-1].startswith("**"):
-            pattern[-1:] = ["**", pattern[-1][1:]]
-        yield from listed(prefix, pattern)
+    if not found and _WILDCARD.search(source):
+        yield from listed(*_glob(source))
+
+
+def covers(source: str, uri: str) -> bool:
+    """Whether a file of this name would be one of the source's."""
+    if uri == source or uri.startswith(source.rstrip("/") + "/"):
+        return True
+    prefix, pattern = _glob(source)
+    names = uri[prefix.rfind("/") + 1 :].split("/")
+    return uri.startswith(prefix) and _matches(pattern, names)
+
+
+def _glob(source: str) -> tuple[str, list[str]]:
+    """What all its names start with, and the pattern of each level from there down."""
+    prefix = _WILDCARD.split(source, maxsplit=1)[0]
+    pattern = (source[prefix.rfind("/") + 1 :] + "**" * source.endswith("/")).split("/")
+    # `**` stands for folders, so a last `**` is `**/*`, and `**.csv` is `**/*.csv`.
+    if pattern[-1].startswith("**"):
+        pattern[-1:] = ["**", pattern[-1][1:]]
+    return prefix, pattern
 
 
 def root_of(source: str, uri: str) -> str:
@@ -58,8 +72,10 @@ def _matches(pattern: list[str], names: list[str]) -> bool:
     if not pattern or not names:
         return not pattern and not names
     wanted, name = pattern[0], names[0]
+    if len(names) == 1 and wanted == "**":
+        return _matches(pattern[1:], names)
     visible = bool(name) and (name[0] not in "._" or name[0] == wanted[:1])
     if wanted == "**":
         return _matches(pattern[1:], names) or (visible and _matches(pattern, names[1:]))
-    named = name == wanted or fnmatchcase(name, wanted)
+    named = wanted in (name, "*") or fnmatchcase(name, wanted)
     return visible and named and _matches(pattern[1:], names[1:])

@@ -29,6 +29,8 @@ class StagedFile(NamedTuple):
     """The source of its first row, by which files are put back in the input's order."""
     rank: tuple[int, ...] = ()
     """Its place among the files of the same `order`."""
+    lines_above: int = 0
+    """To add to its rows' line numbers, which were not known when it was staged."""
 
 
 class Removal(NamedTuple):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Protocol
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, RaceError
 from beamload.transforms.records.tally import LOADED
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Schema
@@ -73,7 +73,7 @@ def numbered(
     for other in (other for other in history if seen is not None and other.sequence > seen):
         theirs = {file.uri for file in other.files if file.status == LOADED}
         if shared := min((file.uri for file in load.files if file.uri in theirs), default=None):
-            raise LoadError(
+            raise RaceError(
                 f"Another run (load {other.load_id}) loaded {shared} while this one was "
                 "reading it, so this one changed nothing. Run it again to load what is left."
             )

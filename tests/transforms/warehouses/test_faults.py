@@ -131,10 +131,12 @@ def test_a_full_staging_disk(site, delivery, monkeypatch):
 
 def test_a_source_replaced_between_scan_and_read(site, delivery, monkeypatch):
     def replacing(*arguments):
+        splits = list(resolving.resolve(*arguments))
         write(delivery, DELIVERY.replace("Cy", "Di"))
-        return resolving.resolve(*arguments)
+        return splits
 
     monkeypatch.setattr(sequence, "resolve", replacing)
+    monkeypatch.setattr(sequence.OnePass, "_read", lambda *_: [])
     with pytest.raises(LoadError, match=r"new\.csv .*(replaced|changed)"):
         site.load(delivery)
     assert (site.rows(), site.leftovers()) == (OLD, [])

@@ -11,7 +11,7 @@ import duckdb
 import tenacity
 from filelock import FileLock
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, RaceError
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -33,7 +33,8 @@ def connected(path: str) -> Iterator[Connection]:
     except (duckdb.Error, OSError, UnicodeDecodeError) as error:
         cause = _message(error).partition("\n")[0].partition(" See also")[0].rstrip(".")
         fix = " Close the program that has it open." if _is_locked(error) else ""
-        raise LoadError(f"DuckDB cannot do this in {path}: {cause}.{fix}") from None
+        kind = RaceError if _is_locked(error) else LoadError
+        raise kind(f"DuckDB cannot do this in {path}: {cause}.{fix}") from None
 
 
 def _message(error: Exception) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import duckdb
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import RaceError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.duckdb.connection import Connection
@@ -75,7 +75,7 @@ class DuckTable:
             if sql_type(now) != sql_type(column):
                 filled = before and before.untyped and not self.without_values([now.name])
                 if before is None or sql_type(now) != sql_type(before) or filled:
-                    raise LoadError(
+                    raise RaceError(
                         f"The column {column.name} of {self.name} was changed while this load "
                         "was reading, so nothing was loaded. Run it again."
                     )

@@ -1,0 +1,42 @@
+"""Runs a watch in this process. Each batch is a load on the given runner."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from beamload.launchers.loads.place import Place
+from beamload.launchers.loads.running import run_loads
+from beamload.launchers.programs.signals import signals_as_exits
+from beamload.pipelines.watch import Watch
+from beamload.transforms.formats.base import Context
+from beamload.transforms.loading.request import Request
+from beamload.transforms.reading.listing import Listing
+from beamload.transforms.records.errors import BeamloadError, RaceError, UnavailableError
+from beamload.transforms.records.report import LoadReport
+
+
+def run_watch(watch: Watch, place: Place, show: Callable[[LoadReport], None]) -> None:
+    """Returns on SIGTERM or Ctrl-C, which abandons the batch unless it has landed."""
+    watcher, latest = watch.watcher(), None
+
+    def load(request: Request, place: Place = place) -> LoadReport:
+        return run_loads([replace(watch.load, request=request)], place, None)[0]
+
+    with suppress(KeyboardInterrupt, SystemExit), signals_as_exits():
+        if watch.load.options.after_sql:
+            # An earlier watch may have ended between its last load and the SQL.
+            nothing = Listing(Context(watcher.request.reading))
+            with suppress(UnavailableError, RaceError):
+                load(replace(watcher.request, batch=nothing), Place())
+        while True:
+            try:
+                report = watcher.round(load)
+            except BeamloadError as error:
+                watch.save(watcher.status(watcher.failed(error)))
+                raise
+            latest = report or latest
+            watch.save(watcher.status(latest))
+            if report and not report.failure:
+                show(report)
+            time.sleep(max(0, watcher.due - time.monotonic()))

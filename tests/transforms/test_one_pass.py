@@ -1,0 +1,41 @@
+"""A piece that is read right after its scan gives what a second pass would."""
+
+import random
+
+import pytest
+
+from beamload.transforms.loading import sequence
+from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
+from tests.transforms.warehouses.site import Site
+
+LATE = ["", "1.5", "x", "01", "1,2", '"a\n2,b"']
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_equals_two_passes(seed, tmp_path, monkeypatch):
+    dice, site = random.Random(seed), Site(DuckDBHarness(tmp_path / "w.duckdb"), tmp_path)
+    values = [str(dice.randrange(100)) for _ in range(60)]
+    values[dice.randrange(5, 55)] = LATE[seed % len(LATE)]
+    site.put("a.csv", "id,v\n" + "".join(f"{n},{value}\n" for n, value in enumerate(values)))
+    options = {
+        "split_size": dice.randint(20, 150),
+        "max_bad_records": 9,
+        "source_columns": seed > 9,
+    }
+    site.load(**options)
+    monkeypatch.setattr(sequence.OnePass, "_read", lambda *_: [])
+    site.load(table="u", **options)
+    assert site.harness.rows("t") == site.harness.rows("u")
+    assert site.columns("t") == site.columns("u")
+    if "t_rejects" in site.harness.tables():
+        assert [row[1:] for row in site.rows("t_rejects")] == [
+            r[1:] for r in site.rows("u_rejects")
+        ]
+
+
+def test_a_row_that_the_table_refuses_has_its_true_line(tmp_path):
+    site = Site(DuckDBHarness(tmp_path / "w.duckdb"), tmp_path)
+    site.harness.sql("CREATE TABLE t (n TINYINT)")
+    site.put("a.csv", "n\n" + "1\n" * 50 + "300\n1\n")
+    site.load(split_size=20, max_bad_records=1)
+    assert [row["line"] for row in site.harness.rows("t_rejects")] == [52]

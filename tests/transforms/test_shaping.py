@@ -1,0 +1,123 @@
+"""--select, --where and --require, and what a reshaped load keeps to itself."""
+
+import json
+from decimal import Decimal
+from hashlib import sha256
+
+import pytest
+
+from beamload.transforms import LoadError, UsageError
+from beamload.transforms.loading.request import Request
+from tests.support import beamload, load, write
+from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
+from tests.transforms.warehouses.site import Site
+
+PEOPLE = "id,name,ssn,amt\n1,Ann,123-45,5\n2,test,678-90,-1\n3,Cy,555-55,-2\n4,Di,444-44,\n"
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(DuckDBHarness(tmp_path / "w.duckdb"), tmp_path)
+    site.put("a.csv", PEOPLE)
+    return site
+
+
+@pytest.mark.parametrize("on_beam", [False, True])
+def test_all_three_see_the_inputs_columns(site, on_beam):
+    options = {
+        "select": "id, upper(name) AS who, sha256(ssn) AS ssn -- hashed",
+        "where": "name <> 'test'",
+        "require": ["amt >= 0", "id > 0"],
+        "max_bad_records": 2,
+    }
+    report = load(site.inbox, site.to, **options) if on_beam else site.load(**options)
+    counts = report.rows_read, report.rows_loaded, report.rows_dropped, report.rows_rejected
+    assert counts == (4, 1, 1, 2)
+    assert site.harness.rows("t") == [{"id": 1, "who": "ANN", "ssn": sha256(b"123-45").hexdigest()}]
+    kept = [(r["line"], r["reason"], r["record"]) for r in site.harness.rows("t_rejects")]
+    assert kept == [(line, "it fails --require amt >= 0", None) for line in (4, 5)]
+
+
+def test_columns_that_pass_through_stay_exact(site):
+    wide, tiny = "1" * 38 + "." + "2" * 30, "0." + "0" * 19 + "1"
+    site.put("a.csv", f"id,wide,amt,none,ssn\n1,{wide},{tiny},,x\n")
+    select = "* EXCLUDE (ssn) REPLACE (id + 1 AS id) RENAME (amt AS amount),"
+    select += " wide AS again, none + 1 AS n"
+    site.load(select=select)
+    (row,) = site.harness.rows("t")
+    assert list(row) == ["id", "wide", "amount", "none", "again", "n"]
+    assert [Decimal(row[name]) for name in ("id", "wide", "amount", "again")] == [
+        *map(Decimal, (2, wide, tiny, wide))
+    ]
+
+
+def test_a_row_on_which_an_expression_fails_is_a_reject(site):
+    site.put("a.csv", "v\n1\nsecret\n3\n")
+    report = site.load(select="v::INT AS n", max_bad_records=1)
+    assert (site.rows(), "secret" in str(report) + str(site.rows("t_rejects"))) == (
+        [(1,), (3,)],
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"select": "sum(id)"},
+        {"select": "geomean(id)"},
+        {"select": "row_number() OVER ()"},
+        {"select": "unnest([1, 2])"},
+        {"select": "DISTINCT id"},
+        {"select": "1 FROM 'a.csv' UNION SELECT 2"},
+        {"select": "1; SELECT 2"},
+        {"where": "id IN (FROM 'a.csv')"},
+        {"where": "id) OR (1"},
+        {"require": "id, name"},
+    ],
+)
+def test_what_looks_beyond_a_row_is_refused_at_the_start(options):
+    with pytest.raises(UsageError, match=f"--{next(iter(options))}"):
+        Request.of("none.csv", "w.duckdb", "t", **options)
+
+
+def test_a_wrong_name_is_said_with_the_inputs_columns(site):
+    with pytest.raises(UsageError, match=r"`nope` not found.*id INT64, name STRING"):
+        site.load(select="nope")
+
+
+def test_the_tables_types_still_govern_a_filtered_load(site):
+    site.load(where="id = 1")
+    site.put("b.csv", "id,amt\n5,lots\n6,1\n")
+    assert site.load(require="amt > 0", max_bad_records=1).rows_loaded == 1
+
+
+@pytest.mark.parametrize("limit", [0, 9])
+@pytest.mark.parametrize("bad_file", ["fail", "skip"])
+def test_no_source_value_gets_past_a_transform(site, tmp_path, limit, bad_file):
+    code = "def f(row):\n    if row['id'] == 5:\n        raise ValueError('no ' + row['day'])\n"
+    mine = write(tmp_path / "mine.py", code + "    return {'id': row['id']}")
+    site.put("a.csv", "id,ssn,day\n1,111,01/02/1988\n")
+    site.put("b.csv", "id,ssn,day\n2,SECRET1,x\n3,SECRET2\n5,999,SECRET3\n")
+    site.put("c.jsonl", '{"id": 6, "ssn": SECRET4}\n{"id": 7, "ssn": {"a": "SECRET5"}}\n')
+    options = {"transform": f"{mine}:f", "max_bad_records": limit, "schema": "ssn:INT64"}
+    options |= {"if_bad_file": bad_file, "report": tmp_path / "report.json"}
+    outcome = beamload(*site.words(**options))
+    seen = [outcome, options["report"].read_text(), *map(site.harness.rows, site.harness.tables())]
+    assert "SECRET" not in str(seen) and "1988" not in str(seen)
+    assert "ValueError at mine.py:3" in str(seen) or bad_file == "skip"
+
+
+def test_a_named_file_or_the_option_keeps_the_records(site, tmp_path):
+    options = {"select": "id", "require": "id > 1", "max_bad_records": 1}
+    site.load(table="u", rejects=tmp_path / "bad.jsonl", **options)
+    site.load(reject_values=True, **options)
+    assert "123-45" in (tmp_path / "bad.jsonl").read_text()
+    assert "123-45" in str(site.rows("t_rejects"))
+
+
+def test_a_load_that_fails_on_rejects_groups_and_saves_them(site, tmp_path):
+    site.put("a.csv", "id,n\n" + "".join(f"x{n},1\n" for n in range(1500)) + "1,y\n")
+    with pytest.raises(LoadError, match=r"(?s)1,500 × column id: '…'.*1 × column n.*bad\.jsonl"):
+        site.load(schema="id:INT64,n:INT64", rejects=tmp_path / "bad.jsonl")
+    lines = (tmp_path / "bad.jsonl").read_text().splitlines()
+    assert (len(lines), json.loads(lines[0])["record"]) == (1000, "x0,1")

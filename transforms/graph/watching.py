@@ -1,0 +1,68 @@
+"""The graph of a watch: a clock, and a step that loads a batch when one is due."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection
+from apache_beam.transforms.periodicsequence import PeriodicImpulse
+
+from beamload.transforms.graph.steps import new_run
+from beamload.transforms.loading import sequence
+from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.watching import Watcher, line_of
+from beamload.transforms.mapping.mapper import Mapping
+from beamload.transforms.records.errors import BeamloadError
+from beamload.transforms.records.report import LoadReport
+from beamload.transforms.staging.run import Run
+
+_log = logging.getLogger("beamload")
+_TICKS_IN_A_ROUND = 4
+
+
+def watch(
+    pipeline: beam.Pipeline,
+    watcher: Watcher,
+    mappings: Sequence[Mapping],
+    after_load: Callable[[LoadReport], LoadReport] = LoadReport.raised,
+    after_round: Callable[[dict[str, Any]], None] = lambda status: None,
+) -> PCollection:
+    """A retried round is a new load, which the ledger tells what has landed."""
+    root = new_run(pipeline, None, watcher.request.warehouse.options.staging).root
+    clock = PeriodicImpulse(fire_interval=watcher.options.every / _TICKS_IN_A_ROUND)
+    rounds = _Round(watcher, mappings, root, after_load, after_round)
+    return pipeline | "Clock" >> clock | "Load" >> beam.ParDo(rounds).with_output_types(LoadReport)
+
+
+class _Round(beam.DoFn):
+    def __init__(self, watcher: Watcher, *settings: Any) -> None:
+        self._given = watcher
+        self._mappings, self._root, self._after_load, self._after_round = settings
+
+    def setup(self) -> None:
+        self._watcher = deepcopy(self._given)
+        self._latest: LoadReport | None = None
+
+    def process(self, tick: float) -> Iterator[LoadReport]:
+        """Ticks that piled up during a long load, or before a stored job began, are passed over."""
+        watcher = self._watcher
+        if time.monotonic() < watcher.due or time.time() - tick > 60 + watcher.options.every:
+            return
+        try:
+            report = watcher.round(self._load)
+        except BeamloadError as error:
+            # If it were raised, the runner would retry it for ever, and the job could not drain.
+            _log.error("The watch needs a person: %s", error)
+            report = watcher.failed(error)
+        self._latest = report or self._latest
+        self._after_round(watcher.status(self._latest))
+        if report:
+            _log.info("%s", line_of(report))
+            yield report
+
+    def _load(self, request: Request) -> LoadReport:
+        report: LoadReport = sequence.load(request, Run.new(None, self._root), self._mappings)
+        return self._after_load(report)  # type: ignore[no-any-return]

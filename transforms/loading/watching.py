@@ -1,0 +1,172 @@
+"""Loads files as they arrive, as repeated small loads. The ledger is the only lasting state."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import accumulate
+from typing import Any
+
+from beamload.transforms.loading.request import Request
+from beamload.transforms.loading.surveying import list_sources, survey
+from beamload.transforms.options.base import flag
+from beamload.transforms.options.watching import ONLY_FOR_A_LOAD, WatchOptions
+from beamload.transforms.reading.listing import Listing
+from beamload.transforms.records.errors import (
+    BeamloadError,
+    RaceError,
+    UnavailableError,
+    UsageError,
+    plural,
+)
+from beamload.transforms.records.report import LoadReport
+from beamload.transforms.records.tally import SET_ASIDE
+from beamload.transforms.staging.run import Run
+from beamload.transforms.stores import StoredFile
+
+_log = logging.getLogger("beamload")
+
+_BATCH_BYTES = 10 << 30
+_MIN_AGE = "5s"
+_LONGEST_WAIT = 900
+_DAY = 86_400
+
+
+def unattended(sources: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """A load's options, with a watch's defaults."""
+    if options.get("if_exists", "append") not in ("append", "merge"):
+        raise UsageError("A watch appends or merges, so --if-exists must be one of those.")
+    for name in ONLY_FOR_A_LOAD:
+        if options.get(name):
+            raise UsageError(f"{flag(name)} is for a single load, not for a watch.")
+    # GCS shows an object only once it is whole.
+    age = {} if all(source.startswith("gs://") for source in sources) else {"min_age": _MIN_AGE}
+    return {"if_bad_file": "skip", "if_no_files": "skip", **age} | options
+
+
+@dataclass
+class Watcher:
+    request: Request
+    options: WatchOptions
+    transform: str = ""
+    """As for `survey`."""
+    due: float = 0
+    """When the next round is, by `time.monotonic`."""
+    listed_at: str | None = None
+    oldest_waiting: float | None = None
+    """The age in seconds of the oldest file that is yet to land."""
+    _settled: set[tuple[str, str]] = field(default_factory=set)
+    """The names and versions that need no more thought, so an idle round asks no warehouse."""
+    _setbacks: int = 0
+
+    def __post_init__(self) -> None:
+        most = self._loads_a_day
+        if not self.options.every:
+            raise UsageError("--every must be more than 0.")
+        if most and self.options.every < _DAY / most:
+            raise UsageError(
+                f"--every {self.options.every:g}s could make {_DAY / self.options.every:,.0f} "
+                f"loads a day, and BigQuery's quotas allow {most:,} for this table. Give "
+                f"at least {_DAY // most + 1}s."
+            )
+
+    def round(self, load: Callable[[Request], LoadReport]) -> LoadReport | None:
+        """Loads one batch, if there is any. It raises only what a person must mend."""
+        began, report, backlog = time.monotonic(), None, False
+        try:
+            listing = list_sources(self.request)
+            self.listed_at = datetime.now(UTC).isoformat(timespec="seconds")
+            self._settled &= {_version(file) for file in listing.files}
+            self._note_waiting(listing)
+            if waiting := self._waiting(listing):
+                batch = self._batch(waiting)
+                request = replace(
+                    self.request, batch=Listing(listing.context, batch, roots=listing.roots)
+                )
+                report, backlog = load(request).raised(), len(batch) < len(waiting)
+                self._settled |= set(map(_version, batch))
+            self._note_waiting(listing)
+        except (UnavailableError, RaceError) as error:
+            self._setbacks += 1
+            pause = max(
+                self.options.every,
+                min(self.options.every * 2 ** min(self._setbacks - 1, 20), _LONGEST_WAIT),
+            )
+            _log.warning("%s Trying again in %g s.", error, pause)
+            self.due = time.monotonic() + pause
+            return self.failed(error)
+        except BeamloadError:
+            self.due = time.monotonic() + self.options.every
+            raise
+        most, self._setbacks = self._loads_a_day, 0
+        self.due = began + ((_DAY / most if most else 0) if backlog else self.options.every)
+        return report
+
+    def failed(self, error: BeamloadError) -> LoadReport:
+        failed = LoadReport(self.request.warehouse.name, "failed", "", failure=error)
+        return next(iter(error.reports), failed)
+
+    def status(self, report: LoadReport | None) -> dict[str, Any]:
+        """For a monitor: the latest report, and how the watch is doing."""
+        latest = report or LoadReport(self.request.warehouse.name, "skipped", "")
+        age = None if self.oldest_waiting is None else round(self.oldest_waiting, 1)
+        return latest.as_json() | {"listed_at": self.listed_at, "oldest_waiting_seconds": age}
+
+    def _unsettled(self, listing: Listing) -> list[StoredFile]:
+        return [f for f in listing.files if f.size and _version(f) not in self._settled]
+
+    def _note_waiting(self, listing: Listing) -> None:
+        times = (f.modified for f in (*self._unsettled(listing), *listing.young) if f.modified)
+        oldest = min(times, default=None)
+        self.oldest_waiting = oldest and time.time() - oldest
+
+    def _waiting(self, listing: Listing) -> list[StoredFile]:
+        if not (files := self._unsettled(listing)):
+            return []
+        ledger = self.request.ledger
+        request = replace(self.request, batch=Listing(listing.context, files, roots=listing.roots))
+        found = survey(request, Run.new(None, None), self.transform, to_load=False)
+        if failure := found.tally.failure:
+            raise failure
+        waiting = found.files
+        for file, record in found.choice.skipped:
+            if ledger.archive_to and record.status != SET_ASIDE:
+                waiting.append(file)
+            else:
+                self._settled.add(_version(file))
+        return waiting
+
+    def _batch(self, waiting: list[StoredFile]) -> list[StoredFile]:
+        writing = self.request.warehouse.options
+        # With nothing to tell the newer of two rows, each file must follow the one before it.
+        most = 1 if writing.key and not writing.order_by else self.options.batch_files
+        files = sorted(waiting, key=lambda file: (file.modified or 0, file.uri))[:most]
+        count = sum(size <= _BATCH_BYTES for size in accumulate(file.size for file in files))
+        return sorted(files[: count or 1])
+
+    @property
+    def _loads_a_day(self) -> int | None:
+        """BigQuery's limits for a table's jobs, for its partitions, and for the ledger's."""
+        warehouse = self.request.warehouse
+        if not warehouse.destination.lower().startswith("bigquery://"):
+            return None
+        by_partition = getattr(warehouse.options, "partition_by", None)
+        return 15_000 if warehouse.options.key else 11_000 if by_partition else 1_500
+
+
+def line_of(report: LoadReport) -> str:
+    parts = [f"{plural(report.rows_loaded, 'row')} from {plural(report.files_loaded, 'file')}"]
+    parts += [f"{report.rows_rejected:,} rejected"] * bool(report.rows_rejected)
+    parts += [
+        f"left out {f['uri']} ({f['reason']})"
+        for f in report.files
+        if f["reason"] and f["status"] != "skipped"
+    ]
+    return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {report.table}: {'; '.join(parts)}".replace(
+        "\n", " "
+    )
+
+
+def _version(file: StoredFile) -> tuple[str, str]:
+    return file.uri, file.version
