@@ -19,7 +19,8 @@ from beamload.transforms.schema.inference import SPELLED_TYPES
 from beamload.transforms.schema.profile import Profile
 
 _SEED_ROWS = 200
-_ODD_VALUES, _ODD_LENGTH = 3, 30
+_ODD_VALUES = 3
+_WORD = re.compile(r"\D{1,30}|#DIV/0!")
 # Past this a pattern of typed fields outgrows RE2's cache.
 _WIDEST_PATTERN = 256
 
@@ -121,7 +122,7 @@ class CsvProfiler:
             if typed or TEXT not in forms.seen or len(odd) == _ODD_VALUES:
                 return
             text = forms.seen[TEXT].example
-            if len(text) > _ODD_LENGTH or not (len(forms.kinds) > 1 or NULL_WORD.fullmatch(text)):
+            if not (_WORD.fullmatch(text) and (len(forms.kinds) > 1 or NULL_WORD.fullmatch(text))):
                 return
             del forms.seen[TEXT]
             odd.append(OddValue(*block.origins.at(pc.index(values, text).as_py()), text))
