@@ -5,23 +5,11 @@ import gzip
 import random
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
+from functools import partial
 from itertools import count
 from pathlib import Path
 
-WORDS = [
-    "amber",
-    "basket",
-    "cedar",
-    "delta",
-    "ember",
-    "fjord",
-    "grove",
-    "harbour",
-    "island",
-    "juniper",
-    "kettle",
-    "lantern",
-]
+WORDS = ["amber", "basket", "cedar", "delta", "ember", "fjord", "grove", "harbour", "island"]
 DAYS = [date(2015, 1, 1) + timedelta(n) for n in range(3650)]
 ORDERS = ["id", "customer", "day", "price", "quantity", "status", "paid", "note"]
 
@@ -48,7 +36,7 @@ def plain(path, size):
 
 
 def gzipped(path, size):
-    _write(path, size, ORDERS, _orders(), lambda *a, **k: gzip.open(*a, compresslevel=4, **k))
+    _write(path, size, ORDERS, _orders(), partial(gzip.open, compresslevel=4))
 
 
 def all_quoted(path, size):
@@ -57,10 +45,6 @@ def all_quoted(path, size):
 
 def line_breaks(path, size):
     _write(path, size, ORDERS, _orders(', "so"\n'))
-
-
-def last_separator(path, size):
-    _write(path, size, ORDERS, ([*row, ""] for row in _orders()), delimiter="|")
 
 
 def spaced(path, size):
@@ -103,7 +87,6 @@ SHAPES: dict[str, Callable[[Path, int], None]] = {
     "plain.csv.gz": gzipped,
     "all-quoted.csv": all_quoted,
     "line-breaks.csv": line_breaks,
-    "last-separator.csv": last_separator,
     "spaced.csv": spaced,
     "blank-rows.csv": blank_rows,
     "semicolons.csv": semicolons,

@@ -69,8 +69,22 @@ class Block:
         runs = Block(self.data, bounds, self.origins[::_RUN])
         passed = np.repeat(runs.matches(f"(?:{line})*"), _RUN)[: len(self)]
         if not passed.all():
-            passed[~passed] = self.filter(~passed).matches(line)
+            doubtful = ~passed & ~self.is_empty()
+            passed[doubtful] = self.filter(doubtful).matches(line)
+            if not (passed | doubtful).all() and _EMPTY_LINE.matches(line)[0]:
+                passed |= ~doubtful
         return passed
+
+    def is_empty(self) -> Any:
+        """Mask of the records that are just a line end."""
+        first = np.frombuffer(self.data, np.uint8)[self.offsets[:-1]]
+        return ((first == 10) | (first == 13)) & (np.diff(self.offsets) <= 2)
+
+    def count(self, wanted: bytes) -> Indices:
+        """How often this byte stands before the start of each record, and before the end."""
+        places = places_of(wanted, self.content)
+        counts: Indices = np.searchsorted(places, self.offsets - self.offsets[0])
+        return counts
 
     def is_utf8(self) -> Any:
         try:
@@ -96,6 +110,8 @@ class Block:
         return self.grouped(np.array([0, len(self)])) if len(self) else self
 
     def filter(self, mask: Any) -> "Block":
+        if not mask.any():
+            return self.slice(0, 0)
         return self if mask.all() else Block.of(self.records.filter(mask), self.origins[mask])
 
     def before(self, end: int) -> "Block":
@@ -110,6 +126,9 @@ class Block:
         return [
             bytes(self.data[self.offsets[r] : self.offsets[r + 1]]).rstrip(b"\r\n") for r in rows
         ]
+
+
+_EMPTY_LINE = Block(b"\n", np.arange(2), Origins.unknown(1))
 
 
 def until(blocks: Iterable[Block], end: int | None) -> Iterator[Block]:
@@ -127,7 +146,8 @@ def joined(blocks: Iterable[Block]) -> Iterator[Block]:
     size = 0
     for block in blocks:
         held.append(block)
-        size += len(block.content)
+        # Each line takes memory of its own.
+        size += max(len(block.content), 8 * len(block))
         if size >= BLOCK_SIZE // 2:
             yield Block.concat(held)
             held, size = [], 0

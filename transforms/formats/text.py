@@ -2,12 +2,10 @@
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +13,8 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
+from isal import igzip
+from isal.igzip_lib import IsalError
 
 from beamload.transforms.formats.base import BLOCK_SIZE, MAX_RECORD_SIZE, Input, Part, ReadAhead
 from beamload.transforms.formats.blocks import Block, joined, line_offsets
@@ -30,11 +30,12 @@ else:
 
 HEAD_SIZE = 64 << 10
 _READ_SIZE = 2 * BLOCK_SIZE
+_MOST_LINES = 1 << 19
 _REREAD = 256
 """At most one part in so many is fetched twice."""
 NOT_UTF8 = "the record is not UTF-8; name the file's encoding, as in --encoding cp1252"
 _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
-    "gzip": (rb"\x1f\x8b", gzip.open),
+    "gzip": (rb"\x1f\x8b", igzip.open),
     "bzip2": (rb"BZh\d(1AY&|\x17rE8)", bz2.open),
     "zstd": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.open),
     "xz": (rb"\xfd7zXZ", lzma.open),
@@ -145,11 +146,11 @@ class Text:
                 # Fetching a few bytes again is quicker than joining them to the next piece.
                 stream.seek(-len(rest), io.SEEK_CUR)
                 rest = b""
-            if len(offsets) > 1:
-                yield Block(
-                    data, offsets, Origins.run(part.file.uri, line, len(offsets) - 1), position
-                )
-                position, line = position + int(offsets[-1]), line + len(offsets) - 1
+            for first in range(0, len(offsets) - 1, _MOST_LINES):
+                some = offsets[first : first + _MOST_LINES + 1]
+                origins = Origins.run(part.file.uri, line + first, len(some) - 1)
+                yield Block(data, some, origins, position)
+            position, line = position + int(offsets[-1]), line + len(offsets) - 1
             if len(rest) > MAX_RECORD_SIZE:
                 raise too_long_error(part.file.uri, line)
         # DOS ends a text with Ctrl-Z.
@@ -198,7 +199,7 @@ def too_long_error(uri: str, number: int, unit: str = "line") -> LoadError:
 def _explained(uri: str, compression: str | None) -> Iterator[None]:
     try:
         yield
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+    except (EOFError, OSError, IsalError, lzma.LZMAError, zstd.ZstdError) as error:
         raise LoadError(
             f"{uri} is a truncated or damaged {compression} file ({error}). Fetch it again."
         ) from None

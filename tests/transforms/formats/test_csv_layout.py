@@ -45,6 +45,7 @@ UNDER = [
     "====,===,====,====\n",
     "-------------------\n",
     ",,mm,km/h\n",
+    "-,-,mm,-\n",
     "[-],[date],[mm],[kn]\n",
     ",yyyy-mm-dd,(mm),(m/s)\n",
     "string,date,float,int\n",

@@ -12,7 +12,7 @@ from beamload.transforms.formats.csv.cells import COMMENT, NUMBER, Row, kind, ro
 from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.formats.text import HEAD_SIZE
 from beamload.transforms.options.reading import ReadOptions
-from beamload.transforms.records.errors import plural
+from beamload.transforms.records.errors import LoadError, plural
 
 _TOTAL = re.compile(
     r"(?i)\W*(?:(?:grand|sub|overall|net)\W?)?(?:tota+l(?:s|e|es|i|t)?|sum(?:me|ma|a)?|som|razem"
@@ -82,7 +82,10 @@ class Tail:
     def _declared(self, count: int) -> Footer:
         rows = list(islice(self._backwards(), count))
         if count and not self.whole and (len(rows) < count or rows[-1].line == 0):
-            return Footer(1, problem="the rows are too long for --skip-trailing-rows. Remove them")
+            raise LoadError(
+                f"{self.lines.origins.files[0]}: the last rows are longer than the 4 KiB each that "
+                "--skip-trailing-rows allows for. Remove them from the file."
+            )
         note = f"left out the last {plural(count, 'row')}."
         return Footer(len(self.lines) - rows[-1].line, note) if rows else Footer()
 
@@ -103,6 +106,9 @@ class Tail:
 
         last = len(self.lines) - 1
         while last >= 0:
+            if not begun and not line(last).strip():
+                last -= 1
+                continue
             row = next(rows_of([line(last)], dialect, last))
             if is_odd(last):
                 first = next(filter(is_odd, range(last - 1, -1, -1)), last)
@@ -121,14 +127,17 @@ class Tail:
 
     def _ends_as_usual(self) -> bool:
         """Quickly passes a last row that is like those before it."""
-        rows = list(islice(self._filled(), 3))
-        if len(rows) < 3 or len(rows[0].filled) < 2 or _TOTAL.match(rows[0].filled[0]):
-            return not rows
-        looks = [[cell[:1].isdigit() or (not cell and "") for cell in row.cells] for row in rows]
-        columns = zip(*(row.cells[:20] for row in rows), strict=False)
-        numbers = [[_amount(c, ".") for c in cells] for cells in columns if _is_digits(cells[0])]
-        large = len(numbers) > 1 and all(last >= a + b for last, a, b in numbers)
-        return looks[0] in looks[1:] and len(rows[0].cells) >= len(self.dialect.keys) and not large
+        lines, dialect = self.lines, self.dialect
+        text = str(lines.data[lines.offsets[max(len(lines) - 3, 0)] : lines.offsets[-1]], "latin-1")
+        rows = [line.split(dialect.separator) for line in text.replace('"', "").splitlines()]
+        if len(rows) != 3 or len(last := rows[2]) < len(dialect.keys) or not all(last[:2]):
+            return False
+        looks = [[cell and cell[0].isdigit() for cell in row] for row in rows]
+        if looks[2] not in looks[:2] or not last[0].isascii() or _TOTAL.match(last[0]):
+            return False
+        columns = (cells for cells in zip(*rows, strict=False) if all(map(_is_digits, cells)))
+        large = [float(c) >= float(a) + float(b) for a, b, c in columns]
+        return not (len(large) > 1 and all(large)) and text.rstrip()[-1] not in "-=_)"
 
     def _judge(self, row: Row, above: list[Row], kinds: dict[int, str]) -> str:
         """A sure `footer`, a possible `total`, a `misfit` of the types, a `stray` line, or data."""

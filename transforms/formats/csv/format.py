@@ -22,10 +22,12 @@ from beamload.transforms.formats.blocks import Block, joined, until
 from beamload.transforms.formats.csv.cells import rows_of
 from beamload.transforms.formats.csv.dialect import DELIMITERS, Dialect
 from beamload.transforms.formats.csv.footer import Footer, Tail, tail_size
+from beamload.transforms.formats.csv.grammar import Grammar
 from beamload.transforms.formats.csv.layout import ShortSampleError, UnclearError, sniff
 from beamload.transforms.formats.csv.parser import parse
 from beamload.transforms.formats.csv.profile import CsvProfiler
-from beamload.transforms.formats.csv.records import Grammar
+from beamload.transforms.formats.csv.records import Splitter
+from beamload.transforms.formats.csv.tidying import tidy
 from beamload.transforms.formats.text import HEAD_SIZE, PLAIN, Text, next_line_start
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.tally import Tally
@@ -126,29 +128,30 @@ class Csv(Format):
         scan = Scan({self.dialect.keys: profiler.profile}, first=part.start)
         if not self.dialect.keys:
             return Scan()
+        first_line = (part.line or 1) if part.start else 1
         scan.lines = 0 if part.start else self.dialect.data_line - 1
         end = self.text.end_of(part)
         if end is not None:
             scan.next = max(part.start, self.text.mark + self.dialect.data_start)
-        grammar, records = self._grammar(context), 0
+        records, footers = 0, Tally()
 
         def noted() -> Iterator[Input]:
             for each in chain([source], inputs):
                 scan.columns[each.part.file.uri] = self.dialect.keys
                 yield each
 
-        blocks = self._blocks(noted(), context, scan.tally)
-        for found in grammar.records(blocks, end, profiler.pattern):
-            scan.records = records = records + len(found.block)
-            scan.lines += found.lines
-            scan.next = found.end
-            sound = profiler.add(found.block, found.fitting)
-            scan.regular &= sound and found.lines == len(found.block)
+        blocks = self._blocks(noted(), context, footers)
+        for found in self._splitter(end, context).records(blocks, profiler.pattern):
+            scan.records = records = records + len(found.block) + found.blank
+            scan.next, scan.lines = found.end, found.end_line - first_line
+            scan.regular &= profiler.add(found.block, found.fitting) and found.regular
             if found.headings:
                 scan.tally.note("Left out comments or repeated headers among the rows.")
         # What follows the last record, such as a footer, belongs to the last range.
         if end is None or (scan.next or 0) < end:
             scan.next = None
+        scan.regular &= not footers.notes
+        scan.tally.absorb(footers)
         scan.odd_values = profiler.finish()
         return scan
 
@@ -160,17 +163,21 @@ class Csv(Format):
         inputs = iter(inputs)
         source = next(inputs)
         end = self.text.end_of(source.part)
-        blocks = self._blocks(chain([source], inputs), context, Tally())
-        grammar = self._grammar(context)
+        inputs, splitter = chain([source], inputs), self._splitter(end, context)
         if regular:
-            for block in until(blocks, end):
+            lines = self._blocks(inputs, context, None)
+            for block in splitter.regular(lines) if self.dialect.line_breaks else until(lines, end):
                 yield self._decode(block, block, rules, context)
             return
-        pattern = grammar.record()
-        for block, fitting, *_ in grammar.records(blocks, end, lambda _: pattern):
-            fitting = grammar.parsable(block, fitting)
+        grammar, pattern = splitter.grammar, splitter.grammar.record()
+        for found in splitter.records(self._blocks(inputs, context, Tally()), lambda _: pattern):
+            block = found.block
+            fitting = grammar.parsable(
+                block, found.fitting if pattern else grammar.has_width(block)
+            )
             odd = block.filter(~fitting)
-            tidied, kept, skipped = grammar.tidy(odd, context.options)
+            tidied, kept, skipped = tidy(grammar, odd, context.options)
+            skipped = skipped._replace(blank=skipped.blank + found.blank)
             yield skipped
             good = fitting.copy()
             good[~fitting] = kept
@@ -187,18 +194,26 @@ class Csv(Format):
         fields = [pa.field(key, pa.string()) for key in self.dialect.keys]
         parsed = parse(block, self.dialect, context.options, rules)
         arrays, problems = cast_columns(parsed, fields, rules, len(block))
-        return Decoded(arrays, block.origins, problems, self._grammar(context).originals(original))
+        return Decoded(arrays, block.origins, problems, Grammar(self.dialect).originals(original))
 
-    def _grammar(self, context: Context) -> Grammar:
-        return Grammar(self.dialect, "quote" in context.options.model_fields_set)
+    def _splitter(self, end: int | None, context: Context) -> Splitter:
+        return Splitter(Grammar(self.dialect), end, "quote" in context.options.model_fields_set)
 
-    def _blocks(self, inputs: Iterable[Input], context: Context, tally: Tally) -> Iterator[Block]:
-        """The lines between each file's header and its footer, small files joined."""
+    def _blocks(
+        self, inputs: Iterable[Input], context: Context, footers: Tally | None
+    ) -> Iterator[Block]:
+        """The lines under each file's header, small files joined.
+
+        Given `footers` to note them in, it leaves these out.
+        """
         inputs = iter(inputs)
         source = next(inputs)
         if self.text.end_of(source.part) is not None:
-            return self._range(source, context, tally)
-        files = (self._file(whole, context, tally) for whole in chain([source], inputs))
+            return self._range(source, context, footers) if footers else self._lines(source)
+        files = (
+            self._file(whole, context, footers) if footers else self._lines(whole)
+            for whole in chain([source], inputs)
+        )
         return joined(chain.from_iterable(files))
 
     def _lines(self, source: Input) -> Iterator[Block]:
@@ -238,11 +253,9 @@ class Csv(Format):
                 last = Input(replace(part, start=0 if whole else start, end=part.file.size), stream)
                 if not whole:
                     last = Input(replace(last.part, start=next_line_start(last)), stream)
-                footer, end = Footer(), block.end
-                if lines := list(self._lines(last)):
-                    tail = Block.concat(lines)
-                    footer = self._footer(tail, whole, context)
-                    end = tail.position + int(tail.offsets[len(tail) - footer.lines])
+                tail = Block.concat(list(self._lines(last)) or [block.slice(0, 0)])
+                footer = self._footer(tail, whole, context)
+                end = tail.position + int(tail.offsets[len(tail) - footer.lines])
                 stream.seek(place)
             kept = block.before(end) if footer and footer.lines else block
             if len(kept):

@@ -208,10 +208,12 @@ def _further_rows(header: Header, *, named: bool) -> Header:
         broken, where = row.breaking(typed), f"line {row.line + 1}"
         texts = [place for place in row.kinds if place not in typed]
         several = len({row.cells[place] for place in broken}) > 1
-        units = [cell for cell in row.filled if _UNIT.fullmatch(cell)]
+        said = [cell for cell in row.filled if cell != "-"]
+        units = [cell for cell in said if _UNIT.fullmatch(cell)]
+        measured = any(row.cells[p].strip() in (*units, "-") for p in typed if p < len(row.cells))
         odd = several or (len(row.cells) > 1 and not texts)
-        if len(units) * 2 > len(row.filled) and any(row.cells[p].strip() in units for p in typed):
-            if len(row.cells) == 1 and not re.match(r"[(\[]", units[0]):
+        if measured and (len(units) * 2 > len(said) or not said):
+            if len(row.cells) == 1 and not re.match(r"[(\[]", row.filled[0]):
                 break
             header.notes.append(f"skipped the units on {where}.")
         elif not broken or named or not (odd or (0 in broken and row.cells[0].isalpha() and texts)):

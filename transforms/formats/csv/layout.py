@@ -193,6 +193,7 @@ def sniff(
         data_start=start + sum(map(len, raw[: above - first])),
         data_line=above + 1,
         quotes_nulls=_quotes_everything(header.body, dialect),
+        line_breaks=any(row.next_line > row.line + 1 for row in header.body),
         headings=_headings(header),
         comment=next((m[0] for row in header.above[:1] if (m := COMMENT.match(row.text))), "")
         * (header.above[:1] != [header.row]),
@@ -282,7 +283,15 @@ def _fitted(reading: Reading, options: ReadOptions) -> Dialect:
                 "--skip-leading-rows, add --no-header to load every field, or drop the last ones "
                 "with --ignore-unknown-values"
             )
-    return replace(reading.dialect, keys=source_keys(names), short_width=short, notes=tuple(notes))
+    ending = reading.dialect.delimiter * (width - len(names))
+    trails = all(row.text.rstrip("\r\n").endswith(ending) for row in body)
+    return replace(
+        reading.dialect,
+        keys=source_keys(names),
+        short_width=short,
+        trailing=max(width - len(names), 0) * trails,
+        notes=tuple(notes),
+    )
 
 
 def _headings(header: Header) -> tuple[tuple[str, ...], ...]:

@@ -10,6 +10,7 @@ import pyarrow.csv
 
 from beamload.transforms.formats.blocks import CACHED_SIZE, Block
 from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.formats.csv.grammar import Grammar
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.forms import PADDING
@@ -23,11 +24,12 @@ def parse(
 
     They are strings, unless a rule says that the parser may convert them.
     """
+    block = Grammar(dialect).unpadded(block) if dialect.padded else block
     data = block.content
     if bytes(data[:3]) == codecs.BOM_UTF8:
         # Arrow would take the start of this value for a byte order mark.
         data = memoryview(b"\n" + data)
-    names = [str(place) for place in range(len(dialect.keys))]
+    names = [str(place) for place in range(len(dialect.keys) + dialect.trailing)]
     types = {key: _parsed_type(rule) for rule in rules for key in rule.sources}
     size = max(CACHED_SIZE, 2 * int(np.diff(block.offsets).max()), len(names) << 12)
     table = pyarrow.csv.read_csv(
@@ -40,16 +42,17 @@ def parse(
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
+            include_columns=names[: len(dialect.keys)],
             column_types={
                 name: types.get(key, pa.string())
-                for name, key in zip(names, dialect.keys, strict=True)
+                for name, key in zip(names, dialect.keys, strict=False)
             },
             null_values=["", *options.null_marker],
             strings_can_be_null=True,
             quoted_strings_can_be_null=dialect.quotes_nulls,
         ),
     )
-    columns = [dialect.values(column.combine_chunks()) for column in table.columns]
+    columns = [dialect.values(column.chunk(0)) for column in table.combine_chunks().columns]
     if options.null_marker:
         unproven = (r for r in rules if r.column.type in SPELLED_TYPES and not r.spelling.proven)
         keys = {key for rule in unproven for key in rule.sources}

@@ -1,6 +1,7 @@
 """Profiles CSV columns, parsing only the records that the profile so far does not explain."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from beamload.transforms.formats.base import Context, OddValue, OddValues
-from beamload.transforms.formats.blocks import Block, literal
+from beamload.transforms.formats.blocks import Block
 from beamload.transforms.formats.csv.cells import NULL_WORD
 from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.formats.csv.grammar import WIDEST_PATTERN, Grammar
 from beamload.transforms.formats.csv.parser import parse, without_padded_markers
-from beamload.transforms.formats.csv.records import Grammar
+from beamload.transforms.formats.csv.tidying import tidy
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.forms import TEXT, UNTIDY, Seen
+from beamload.transforms.schema.forms import TEXT, UNTIDY, Seen, matches
 from beamload.transforms.schema.inference import SPELLED_TYPES
 from beamload.transforms.schema.profile import Profile
 
-_SEED_ROWS = 200
+_SEED_ROWS, _ROUNDS = 200, 4
 _ODD_VALUES = 3
 _WORD = re.compile(r"\D{1,30}|#DIV/0!")
-# Past this a pattern of typed fields outgrows RE2's cache.
-_WIDEST_PATTERN = 256
 
 
 class CsvProfiler:
@@ -38,7 +38,7 @@ class CsvProfiler:
         self._odd: list[list[OddValue]] = [[] for _ in dialect.keys]
         # Such a separator could be taken for a part of a number or a date.
         unclear = re.match(r"[\w.:+ -]", dialect.separator)
-        self._has_pattern = not unclear and len(dialect.keys) <= _WIDEST_PATTERN
+        self._has_pattern = not unclear and len(dialect.keys) <= WIDEST_PATTERN
 
     def pattern(self, lines: Block) -> str | None:
         """Matches the records that would add nothing to the profile."""
@@ -48,12 +48,11 @@ class CsvProfiler:
         if not self._seeded:
             self._seeded = True
             self._seed(lines.slice(0, _SEED_ROWS))
-        syntax = {*dialect.separator, *dialect.quote, *"\r\n"}
 
         def typed_field(column: Profile, odd: list[OddValue]) -> str:
             words = [*self._options.null_marker, *(value.text for value in odd)]
-            plain = (f"|{literal(word.encode())}" for word in words if syntax.isdisjoint(word))
-            return f"(?:{grammar.typed_field(column.bare.pattern(simple=True))}{''.join(plain)})"
+            bare = column.bare.pattern(simple=True, commas=dialect.separator != ",")
+            return grammar.typed_field(bare, column.bare.pattern(simple=True, commas=True), words)
 
         fields = [
             grammar.field if TEXT in column.bare.seen and not typed else typed_field(column, odd)
@@ -92,21 +91,51 @@ class CsvProfiler:
 
     def _learn(self, odd: Block) -> bool:
         """Like `add`, and parses every record."""
-        if len(odd) and (whole := self._grammar.record()):
+        if len(odd):
             # Tidying is slow, and most records are odd only for a value.
-            sound = self._grammar.parsable(odd, odd.matches(whole))
+            sound = self._grammar.parsable(odd, self._grammar.has_width(odd))
             self._note(odd.filter(sound))
             odd = odd.filter(~sound)
-        tidied = self._grammar.tidy(odd, self._options)[0] if len(odd) else odd
+        tidied = tidy(self._grammar, odd, self._options)[0] if len(odd) else odd
         self._note(tidied)
         return tidied is odd
 
     def _note(self, block: Block) -> None:
         if len(block):
             texts = parse(block, self._dialect, self._options)
-            for place, values in enumerate(texts):
-                if self._typed[place] or TEXT not in self._columns[place].bare.seen:
-                    self._note_column(place, values, block)
+            places = [place for place in range(len(texts)) if self._is_open(place)]
+            # A call for each of thousands of columns costs more than their values do.
+            many = len(texts) > WIDEST_PATTERN and not self._options.null_marker
+            for _ in range(_ROUNDS * many):
+                places = self._note_together(texts, places)
+            for place in places:
+                self._note_column(place, texts[place], block)
+
+    def _is_open(self, place: int) -> bool:
+        return self._typed[place] or TEXT not in self._columns[place].bare.seen
+
+    def _note_together(self, texts: list[pa.Array], places: list[int]) -> list[int]:
+        """Checks like columns in one call, and learns the longest new value of each.
+
+        Gives the columns that may have more to teach.
+        """
+        alike, left = defaultdict[str | None, list[int]](list), []
+        for place in places:
+            alike[self._columns[place].bare.pattern()].append(place)
+        for pattern, group in alike.items():
+            values = pa.concat_arrays([texts[place] for place in group]).fill_null("")
+            lengths = pc.binary_length(values).to_numpy()
+            if pattern:
+                lengths = lengths * ~matches(values, f"(?:{pattern})?").to_numpy(False)
+            lengths = lengths.reshape(len(group), -1)
+            new = np.flatnonzero(lengths.any(axis=1))
+            longest = values.take(new * lengths.shape[1] + lengths[new].argmax(axis=1))
+            for place, text in zip(np.take(group, new).tolist(), longest.to_pylist(), strict=True):
+                forms = self._columns[place].bare
+                if not (_WORD.fullmatch(text) and (forms or NULL_WORD.fullmatch(text))):
+                    forms.add(text, self._options.date_format)
+                left += [place] * self._is_open(place)
+        return left
 
     def _note_column(self, place: int, values: pa.Array, block: Block) -> None:
         """Keeps a few words among numbers or dates apart, to tell if they are the only ones."""

@@ -1,0 +1,170 @@
+"""CSV's grammar, as patterns over bytes."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from beamload.transforms.formats.blocks import LINE_END, Block, literal, places_of
+from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.records.rejects import Originals
+
+WIDEST_PATTERN = 256
+"""Past this a pattern of each field outgrows RE2's cache."""
+_HEADING_CELLS = 50
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """A quote counts only at the start of a field, as in `5" disk`."""
+
+    dialect: Dialect
+
+    @property
+    def separator(self) -> str:
+        return rf"\x{ord(self.dialect.separator):02x}"
+
+    @property
+    def quote(self) -> str:
+        # No UTF-8 has the byte FF.
+        return rf"\x{ord(self.dialect.quote or chr(255)):02x}"
+
+    @property
+    def quoted_rest(self) -> str:
+        return f"(?:[^{self.quote}]|{self.quote}{self.quote})*"
+
+    @property
+    def opening(self) -> str:
+        return " *" * self.dialect.padded + self.quote
+
+    @property
+    def bare(self) -> str:
+        space, stop = " " * self.dialect.padded, rf"{self.separator}\r\n"
+        return f"{' *' * self.dialect.padded}(?:[^{self.quote}{space}{stop}][^{stop}]*)?"
+
+    @property
+    def field(self) -> str:
+        return f"(?:{self.opening}{self.quoted_rest}{self.quote}|{self.bare})"
+
+    @property
+    def any_record(self) -> str:
+        return f"{self.field}(?:{self.separator}{self.field})*{LINE_END}"
+
+    def blanks(self, block: Block) -> Any:
+        """Mask of the records with nothing but separators and spaces."""
+        spacing = list(f" \t\r\n\x1a{self.dialect.separator}".encode())
+        blank = np.isin(np.frombuffer(block.data, np.uint8)[block.offsets[:-1]], spacing)
+        if blank.any():
+            blank[blank] = block.filter(blank).matches(rf"[ \t\x1a{self.separator}]*{LINE_END}")
+        return blank
+
+    @cached_property
+    def _heading(self) -> tuple[Any, str]:
+        """The first two bytes that a heading or comment may have, and a pattern of the whole."""
+        dialect, starts, patterns = self.dialect, np.zeros((256, 256), bool), []
+        for cells in dialect.headings:
+            texts = [cell.encode(errors="surrogateescape") for cell in cells[:_HEADING_CELLS]]
+            while len(texts) > 1 and not texts[-1]:
+                texts.pop()
+            texts = [text[:1000] for text in texts]
+            fields = (f" *{self.quote}?{literal(text)}{self.quote}?" for text in texts)
+            rest = ".*" if len(cells) > _HEADING_CELLS else f"(?:{self.separator})*{LINE_END}"
+            patterns.append(f"(?:{literal(codecs.BOM_UTF8)})?{self.separator.join(fields)}{rest}")
+            for start in (texts[0], dialect.quote.encode() + texts[0], codecs.BOM_UTF8):
+                start = start or dialect.separator.encode()
+                starts[start[0], start[1] if len(start) > 1 else slice(None)] = True
+        if mark := dialect.comment.encode():
+            # Without a space, and with fields, it may be a record such as `#12,x`.
+            patterns.append(f"{literal(mark)}(?:[ #].*|[^{self.separator}]*)")
+            starts[mark[0]] = True
+        return starts, "|".join(patterns)
+
+    def headings(self, block: Block) -> Any:
+        """Mask of the comments, and of the rows that repeat one from above the data."""
+        starts, pattern = self._heading
+        codes, places = np.frombuffer(block.data, np.uint8), block.offsets[:-1]
+        found = starts[codes[places], codes.take(places + 1, mode="clip")]
+        if found.any():
+            found[found] = block.filter(found).matches(pattern)
+        return found
+
+    def parsable(self, block: Block, fitting: Any) -> Any:
+        """Mask of the records that matched a record's pattern and need no tidying."""
+        return fitting & block.is_utf8() & ~self.blanks(block)
+
+    def record(self, fields: Sequence[str] = ()) -> str | None:
+        """Matches records of these fields, or else any of the header's width."""
+        width, trailing = len(self.dialect.keys), self.separator * self.dialect.trailing
+        if width > WIDEST_PATTERN:
+            return None
+        return self.separator.join(fields or [self.field] * width) + trailing + LINE_END
+
+    def typed_field(self, bare: str | None, quoted: str | None, words: Sequence[str]) -> str:
+        """A field that is empty, one of the words, or matches the pattern for its quoting."""
+        syntax = {*self.dialect.separator, *self.dialect.quote, *"\r\n"}
+        options = [bare, quoted and f"{self.quote}{quoted}{self.quote}"]
+        options += (literal(word.encode()) for word in words if syntax.isdisjoint(word))
+        options.append(self.quote * 2 * self.dialect.quotes_nulls)
+        return f"{' *' * self.dialect.padded}(?:{'|'.join(filter(None, options))})?"
+
+    def unbroken(self, pattern: str) -> str:
+        """The same, for records of one line."""
+        return pattern.replace(self.quoted_rest, rf"(?:[^{self.quote}\r\n]|{self.quote * 2})*")
+
+    def paired(self, pattern: str) -> str:
+        """The same, for records whose only quotes are those of fields."""
+        return pattern.replace(self.bare, rf"[^{self.quote}{self.separator}\r\n]*")
+
+    def has_width(self, block: Block) -> Any:
+        """Mask of the sound records that have the header's fields, however many these are."""
+        if whole := self.record():
+            return block.matches(whole)
+        dialect, content = self.dialect, block.content
+        marks, sound = places_of(dialect.separator.encode(), content), np.ones(len(block), bool)
+        if dialect.quote and len(quotes := places_of(dialect.quote.encode(), content)):
+            # One stray quote would spoil the count for the others.
+            if not block.matches(self.paired(self.any_record)).all():
+                return ~sound
+            marks = marks[np.searchsorted(quotes, marks) % 2 == 0]
+        if dialect.trailing:
+            sound = block.matches(f".*{self.separator * dialect.trailing}{LINE_END}")
+        counts = np.diff(np.searchsorted(marks, block.offsets - block.offsets[0]))
+        return sound & (counts == len(dialect.keys) + dialect.trailing - 1)
+
+    def unpadded(self, block: Block) -> Block:
+        """Sound records without the spaces that start their fields."""
+        mark, texts = self.dialect.separator.encode(), block.records
+        data = bytes(block.content)
+        indented = (np.frombuffer(block.data, np.uint8)[block.offsets[:-1]] == ord(" ")).any()
+        quoted = self.dialect.quote and self.dialect.quote.encode() in data
+        if not (indented or quoted or mark + b"  " in data):
+            return Block.of(pc.replace_substring(texts, mark + b" ", mark), block.origins)
+        value = f"{self.quote}{self.quoted_rest}{self.quote}|[^{self.separator}]*"
+        led = pc.binary_join_element_wise(b"", texts, mark)
+        texts = pc.replace_substring_regex(led, f"({self.separator}) *({value})", r"\1\2")
+        return Block.of(pc.binary_slice(texts, 1, 1 << 30), block.origins)
+
+    def originals(self, block: Block) -> Originals:
+        return lambda rows: list(map(self.dialect.written, block.originals(rows)))
+
+    def starts_inside_quotes(self, lines: Block) -> int:
+        """How many of the first lines seem to belong to a record from before. Only a guess."""
+        whole = self.record()
+        if (
+            not self.dialect.quote
+            or not len(lines)
+            or (whole and lines.slice(0, 1).matches(whole)[0])
+        ):
+            return 0
+        counts = pc.count_substring(lines.records, self.dialect.quote).to_numpy()
+        odd = np.flatnonzero(counts % 2)
+        if not len(odd):
+            return 0
+        closing = f"{self.quoted_rest}{self.quote}(?:{self.separator}{self.field})*{LINE_END}"
+        return (
+            int(odd[0]) + 1 if lines.slice(int(odd[0]), int(odd[0]) + 1).matches(closing)[0] else 0
+        )

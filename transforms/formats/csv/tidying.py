@@ -1,0 +1,97 @@
+"""Records that Arrow's lenient parser may not be given as they are: mended, or set aside."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from beamload.transforms.formats.base import Skipped
+from beamload.transforms.formats.blocks import LINE_END, Block
+from beamload.transforms.formats.csv.grammar import Grammar
+from beamload.transforms.formats.text import NOT_UTF8
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.records.errors import plural
+from beamload.transforms.schema.names import is_unnamed
+from beamload.transforms.values.parsing import Problem
+from beamload.transforms.values.rejecting import rejects_for
+
+
+def tidy(grammar: Grammar, block: Block, options: ReadOptions) -> tuple[Block, Any, Skipped]:
+    """Makes records into ones with exactly the header's fields, or sets them aside.
+
+    Returns them, a mask of the records that they came from, and the others.
+    """
+    width, mark = len(grammar.dialect.keys), grammar.dialect.separator
+    blank = grammar.blanks(block)
+    sound = block.matches(grammar.any_record)
+    texts = pc.replace_substring_regex(block.records, f"{LINE_END}$", b"", max_replacements=1)
+    quoted = f"(^|{grammar.separator}){grammar.opening}({grammar.quoted_rest}){grammar.quote}"
+    has_quotes = (
+        grammar.dialect.quote and pc.any(pc.match_substring(texts, grammar.dialect.quote)).as_py()
+    )
+    outside = pc.replace_substring_regex(texts, quoted, r"\1.") if has_quotes else texts
+    counts = pc.count_substring(outside, mark).to_numpy() + 1
+    # A blank last field adds no value, and a trailing unnamed column asks for none.
+    filled = counts
+    if (counts > width).any():
+        nothing = rf"(?:{grammar.separator} *(?:{grammar.quote}\s*{grammar.quote})?)*"
+        last = f"(?s)^{grammar.field}(?:{grammar.separator}{grammar.field})*?(?P<m>{nothing})$"
+        ending = pc.extract_regex(texts, last if has_quotes else f"(?P<m>{nothing})$").field(0)
+        filled = counts - pc.count_substring(ending, mark).to_numpy()
+    named = max(
+        (n for n, key in enumerate(grammar.dialect.keys, 1) if not is_unnamed(key)), default=width
+    )
+    short = (counts < named) & (counts != grammar.dialect.short_width)
+    short &= not options.allow_jagged_rows
+    long = (filled > width) & (not options.ignore_unknown_values)
+    utf8 = block.is_utf8()
+    bad = ~blank & (~sound | short | long | ~utf8)
+    problems = {
+        row: Problem("", _reason(int(counts[row]), width, sound[row], utf8[row]))
+        for row in np.flatnonzero(bad).tolist()
+    }
+    rejects = rejects_for(problems, block.origins, grammar.originals(block))
+    skipped = Skipped(rejects, int(blank.sum()))
+    keep = ~blank & ~bad
+    if (counts[keep] == width).all() and not grammar.dialect.trailing:
+        return block.filter(keep), keep, skipped
+    return (
+        Block.of(_squared(grammar, texts.filter(keep), counts[keep]), block.origins[keep]),
+        keep,
+        skipped,
+    )
+
+
+def _squared(grammar: Grammar, texts: pa.Array, counts: Any) -> pa.Array:
+    """Cuts or fills the records to the header's width."""
+    width, mark = len(grammar.dialect.keys), grammar.dialect.separator.encode()
+    for extra in np.unique(counts[counts > width] - width).tolist():
+        fields = (grammar.separator + grammar.field) * extra
+        rows = pa.array(counts == width + extra)
+        cut = pc.replace_substring_regex(
+            texts.filter(rows),
+            f"(?s)^({grammar.field}(?:{grammar.separator}{grammar.field})*){fields}$",
+            r"\1",
+        )
+        texts = pc.replace_with_mask(texts, rows, cut)
+    filling = pc.binary_repeat(mark, pa.array((width - counts).clip(0) + grammar.dialect.trailing))
+    return pc.binary_join_element_wise(texts, filling, b"\n", b"")
+
+
+def _reason(count: int, width: int, sound: bool, utf8: bool) -> str:
+    if not utf8:
+        return NOT_UTF8
+    if not sound:
+        return (
+            "a quote is not closed at the end of its field; double the quotes inside a field, "
+            "or pass --escape or --quote ''"
+        )
+    fix = (
+        "quote values that hold the separator, check --delimiter and --skip-leading-rows, or drop "
+        "the extra ones with --ignore-unknown-values"
+        if count > width
+        else "--allow-jagged-rows reads the missing ones as NULL, and --skip-trailing-rows "
+        "leaves out a footer"
+    )
+    return f"the row has {plural(count, 'field')}, not {width}; {fix}"
