@@ -1,12 +1,12 @@
 """ZIP archives, whose files are unpacked one at a time and read by their own formats."""
 
 import re
-import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 
@@ -22,6 +22,7 @@ from beamload.transforms.formats.base import (
     Scan,
     Skipped,
 )
+from beamload.transforms.formats.spool import unpacked
 from beamload.transforms.records.errors import LoadError, shown_name
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.names import name_key
@@ -127,7 +128,9 @@ def _members(source: Input, context: Context, scan: Scan) -> Iterator[tuple[Form
             stream: Any
             with SpooledTemporaryFile(4 * BLOCK_SIZE) as stream:
                 with archive.open(entry) as packed:
-                    shutil.copyfileobj(packed, stream, 1 << 20)
+                    pieces = iter(partial(packed.read, 1 << 20), b"")
+                    for piece in unpacked(source.stream, str(entry.header_offset), pieces):
+                        stream.write(piece)
                 yield (
                     format_of(member, stream, context),
                     Input(Part(member, 0, member.size), stream),

@@ -64,21 +64,25 @@ class Block:
         return found.to_numpy(zero_copy_only=False)
 
     def matches_line(self, line: str) -> Any:
-        """Like `matches`, for a pattern of exactly one line. Quicker where few records fail."""
+        """Like `matches`, for a pattern of exactly one record. Quicker where few records fail.
+
+        An empty line may fail though it matches.
+        """
         bounds = np.append(self.offsets[:-1:_RUN], self.offsets[-1])
         runs = Block(self.data, bounds, self.origins[::_RUN])
         passed = np.repeat(runs.matches(f"(?:{line})*"), _RUN)[: len(self)]
         if not passed.all():
             doubtful = ~passed & ~self.is_empty()
             passed[doubtful] = self.filter(doubtful).matches(line)
-            if not (passed | doubtful).all() and _EMPTY_LINE.matches(line)[0]:
-                passed |= ~doubtful
         return passed
 
     def is_empty(self) -> Any:
         """Mask of the records that are just a line end."""
-        first = np.frombuffer(self.data, np.uint8)[self.offsets[:-1]]
-        return ((first == 10) | (first == 13)) & (np.diff(self.offsets) <= 2)
+        return (self.first_bytes == 10) | (self.first_bytes == 13)
+
+    @cached_property
+    def first_bytes(self) -> Any:
+        return np.frombuffer(self.data, np.uint8).take(self.offsets[:-1])
 
     def count(self, wanted: bytes) -> Indices:
         """How often this byte stands before the start of each record, and before the end."""
@@ -104,6 +108,8 @@ class Block:
 
     def grouped(self, starts: Indices) -> "Block":
         """Joins the records from each of these to the next. The last of them ends the block."""
+        if starts[-1] == len(starts) - 1:
+            return self.slice(0, len(starts) - 1)
         return Block(self.data, self.offsets[starts], self.origins[starts[:-1]], self.position)
 
     def as_one(self) -> "Block":
@@ -126,9 +132,6 @@ class Block:
         return [
             bytes(self.data[self.offsets[r] : self.offsets[r + 1]]).rstrip(b"\r\n") for r in rows
         ]
-
-
-_EMPTY_LINE = Block(b"\n", np.arange(2), Origins.unknown(1))
 
 
 def until(blocks: Iterable[Block], end: int | None) -> Iterator[Block]:

@@ -13,11 +13,11 @@ from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
-from isal import igzip
-from isal.igzip_lib import IsalError
+from isal import igzip, isal_zlib
 
 from beamload.transforms.formats.base import BLOCK_SIZE, MAX_RECORD_SIZE, Input, Part, ReadAhead
 from beamload.transforms.formats.blocks import Block, joined, line_offsets
+from beamload.transforms.formats.spool import unpacked
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
@@ -40,6 +40,7 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
     "zstd": (rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.open),
     "xz": (rb"\xfd7zXZ", lzma.open),
 }
+_DAMAGE: Any = (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError)
 # UTF-32's marks start like UTF-16's.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -136,6 +137,7 @@ class Text:
             return min(abs(part.end - place) + 4096, _READ_SIZE) if self.seekable else BLOCK_SIZE
 
         pieces = self.pieces(part.file, stream, position if self.seekable else 0, size_at)
+        pieces = unpacked(source.stream, "", pieces) if self.compression else pieces
         rest, unwanted = b"", 0 if self.seekable else skip
         for piece in pieces:
             data = rest + piece[unwanted:] if rest or unwanted else piece
@@ -199,7 +201,7 @@ def too_long_error(uri: str, number: int, unit: str = "line") -> LoadError:
 def _explained(uri: str, compression: str | None) -> Iterator[None]:
     try:
         yield
-    except (EOFError, OSError, IsalError, lzma.LZMAError, zstd.ZstdError) as error:
+    except _DAMAGE as error:
         raise LoadError(
             f"{uri} is a truncated or damaged {compression} file ({error}). Fetch it again."
         ) from None

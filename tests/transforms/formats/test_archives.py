@@ -12,6 +12,12 @@ import pyarrow as pa
 import pytest
 
 from beamload.transforms import LoadError
+from beamload.transforms.formats import format_of
+from beamload.transforms.formats.base import Context, Input, Part
+from beamload.transforms.formats.spool import Spool, SpooledReader
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.schema.binding import Binder
+from beamload.transforms.stores import StoredFile
 from tests.samples import parquet
 
 OFFICE = "http://schemas.openxmlformats.org"
@@ -142,3 +148,20 @@ def test_an_archive_that_expands_too_far_is_not_unpacked(read):
     content[size : size + 4] = (1 << 30).to_bytes(4, "little")
     with pytest.raises(LoadError, match=r"expands to 1,024 MiB\. The limit"):
         read(bytes(content), "a.zip")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [gzip.compress(b"a\n1\n"), zipped({"a.csv": "a\n1\n"}), workbook(s={1: ["a"], 2: [1]})],
+    ids=["gzip", "zip", "xlsx"],
+)
+def test_reading_takes_what_the_scan_unpacked(monkeypatch, content):
+    file, context, spool = StoredFile("a", len(content), ""), Context(ReadOptions()), Spool()
+    source = Input(Part(file, 0, file.size), SpooledReader(file, lambda a, b: content[a:b], spool))
+    kind = format_of(file, source.stream, context)
+    rules = Binder().bind(list(kind.scan([source], context).profiles.values()))
+    for unpacker in ("zipfile.ZipExtFile.read", "subprocess.run", "isal.igzip.IGzipFile.read"):
+        monkeypatch.setattr(unpacker, None)
+    (decoded,) = kind.read([source], rules, context, regular=True)
+    spool.close()
+    assert decoded.arrays[0].to_pylist() == [1]

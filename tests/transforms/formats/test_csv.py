@@ -3,6 +3,7 @@ import csv
 import gzip
 import io
 import json
+import random
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -181,6 +182,41 @@ def test_blocks_meet_without_a_gap_or_an_overlap(read, monkeypatch):
     for end in ("\n", "\r\n", "\r"):
         content = end.join(["a,b", *(f"{n},{word}" for n, word in rows)])
         assert read(content, split_size=70_000).rows == rows
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_layout_comes_back_whatever_its_blocks(read, monkeypatch, seed):
+    dice = random.Random(seed)
+    monkeypatch.setattr(text, "_READ_SIZE", dice.choice([300, 5000]))
+    monkeypatch.setattr(text, "_MOST_LINES", dice.choice([7, 1000]))
+    width, gap, end = (
+        dice.choice([2, 3, 300]),
+        dice.choice([",", ", "]),
+        dice.choice(["\n", ",\r\n"]),
+    )
+    values = ["x", "y z", 'a "b"', "c,d", "e\nf", "g\n" * 70, "7,h\n8,i", '5" disk']
+    values, plain = dice.sample(values, 4), dice.choice([0, 110])
+    rows = [(n, "x" if n < plain else dice.choice(values), *[n] * (width - 2)) for n in range(130)]
+
+    def field(value):
+        bare = not isinstance(value, str) or value in ("x", "y z", '5" disk')
+        return str(value) if bare else '"' + value.replace('"', '""') + '"'
+
+    lines = [gap.join(map(field, row)) + end + "\n" * (dice.random() < 0.005) for row in rows]
+    content = gap.join(f"c{n}" for n in range(width)) + "\n" + "".join(lines)
+    result = read(content, split_size=len(content) // dice.choice([1, 3]), source_columns=True)
+    assert ([row[:width] for row in result.rows], result.rejects) == (rows, [])
+    assert result["_source_line"][-1] == "".join(lines[:-1]).count("\n") + 2
+
+
+def test_each_of_many_columns_gets_its_own_type(read):
+    rows = [[str(n + place) for place in range(300)] for n in range(50)]
+    for place, value in enumerate(["1.5", "n/a", "007", "9" * 20, "x", "2024-01-01", ""]):
+        rows[7 * place][place] = value
+    lines = [",".join(f"c{n}" for n in range(300)), *map(",".join, rows), "1,2,3,4"]
+    result = read("\n".join(lines), skip_leading_rows=1)
+    kinds = ["NUMERIC", "STRING", "STRING", "NUMERIC", "STRING", "STRING", *["INT64"] * 294]
+    assert (list(result.types.values()), [r.line for r in result.rejects]) == (kinds, [52])
 
 
 def test_one_odd_value_among_many_longer_ones_decides_the_type(read):

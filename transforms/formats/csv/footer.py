@@ -92,7 +92,7 @@ class Tail:
     def _rows_from(self, row: Row) -> int:
         return next(n for n, other in enumerate(self._backwards(), 1) if other.line == row.line)
 
-    def _backwards(self) -> Iterator[Row]:
+    def _backwards(self, *, blanks: bool = True) -> Iterator[Row]:
         """From the last row that is not blank. The last line of several has an odd quote."""
         # The lines are masked already.
         dialect = Dialect(self.dialect.separator, self.dialect.quote, padded=self.dialect.padded)
@@ -106,7 +106,7 @@ class Tail:
 
         last = len(self.lines) - 1
         while last >= 0:
-            if not begun and not line(last).strip():
+            if not (begun and blanks) and not line(last).strip(f"\r\n {dialect.separator}"):
                 last -= 1
                 continue
             row = next(rows_of([line(last)], dialect, last))
@@ -119,7 +119,7 @@ class Tail:
             last = row.line - 1
 
     def _filled(self) -> Iterator[Row]:
-        for row in self._backwards():
+        for row in self._backwards(blanks=False):
             if row.filled and (row.cells[0].lstrip("\ufeff"), *row.cells[1:]) not in (
                 self.dialect.headings
             ):

@@ -36,6 +36,8 @@ from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.values.casting import cast_columns
 
+_DOUBTFUL_LINES = 500
+
 
 @dataclass(frozen=True)
 class Csv(Format):
@@ -122,7 +124,7 @@ class Csv(Format):
         inputs = iter(inputs)
         source = next(inputs)
         if source.part.line is None:
-            source = self._guess_start(source)
+            source = self._guess_start(source, context)
         part = source.part
         profiler = CsvProfiler(self.dialect, context, part.file.uri)
         scan = Scan({self.dialect.keys: profiler.profile}, first=part.start)
@@ -172,13 +174,10 @@ class Csv(Format):
         grammar, pattern = splitter.grammar, splitter.grammar.record()
         for found in splitter.records(self._blocks(inputs, context, Tally()), lambda _: pattern):
             block = found.block
-            fitting = grammar.parsable(
-                block, found.fitting if pattern else grammar.has_width(block)
-            )
+            fitting = found.fitting if pattern else grammar.has_width(block) & block.is_utf8()
             odd = block.filter(~fitting)
-            tidied, kept, skipped = tidy(grammar, odd, context.options)
-            skipped = skipped._replace(blank=skipped.blank + found.blank)
-            yield skipped
+            tidied, kept, rejects = tidy(grammar, odd, context.options)
+            yield Skipped(rejects(), found.blank)
             good = fitting.copy()
             good[~fitting] = kept
             original = parsable = block.filter(good)
@@ -245,7 +244,7 @@ class Csv(Format):
 
     def _range(self, source: Input, context: Context, tally: Tally) -> Iterator[Block]:
         """Looks at the file's end only when it gets near."""
-        (part, stream), footer, end = source, None, 0
+        part, stream, footer, end = source.part, source.stream, None, 0
         start = part.file.size - tail_size(context.options)
         for block in self._lines(source):
             if footer is None and block.end > start:
@@ -267,11 +266,18 @@ class Csv(Format):
         typed = bool(context.declared or (context.table and not context.table_yields))
         return Tail(tail, whole, self.dialect).footer(context.options, typed=typed)
 
-    def _guess_start(self, source: Input) -> Input:
+    def _guess_start(self, source: Input, context: Context) -> Input:
         start = next_line_start(source)
         peek = source._replace(part=replace(source.part, start=start, end=start + HEAD_SIZE))
         if lines := next(self._lines(peek), None):
-            start += int(lines.offsets[Grammar(self.dialect).starts_inside_quotes(lines)])
+            grammar = Grammar(self.dialect)
+            inside = grammar.starts_inside_quotes(lines)
+            some = lines.filter(~grammar.blanks(lines)).slice(0, _DOUBTFUL_LINES)
+            doubtful = not inside and len(some) == _DOUBTFUL_LINES
+            if doubtful and not len(tidy(grammar, some, context.options)[0]):
+                # Most likely all of it is in one value. If not, it is scanned again.
+                raise LoadError(f"{source.part.file.uri} has no record after byte {start}.")
+            start += int(lines.offsets[inside])
         return source._replace(part=replace(source.part, start=start))
 
 

@@ -56,11 +56,16 @@ class Grammar:
 
     def blanks(self, block: Block) -> Any:
         """Mask of the records with nothing but separators and spaces."""
-        spacing = list(f" \t\r\n\x1a{self.dialect.separator}".encode())
-        blank = np.isin(np.frombuffer(block.data, np.uint8)[block.offsets[:-1]], spacing)
+        spacing = np.zeros(256, bool)
+        spacing[list(f" \t\r\n\x1a{self.dialect.separator}".encode())] = True
+        empty = block.is_empty()
+        blank = spacing.take(block.first_bytes) & ~empty
         if blank.any():
-            blank[blank] = block.filter(blank).matches(rf"[ \t\x1a{self.separator}]*{LINE_END}")
-        return blank
+            pattern, lines = rf"[ \t\x1a{self.separator}]*{LINE_END}", block.filter(blank)
+            # Runs of records pay only where they are all blank.
+            mostly = lines.slice(0, 8).matches(pattern).all()
+            blank[blank] = lines.matches_line(pattern) if mostly else lines.matches(pattern)
+        return blank | empty
 
     @cached_property
     def _heading(self) -> tuple[Any, str]:
@@ -86,15 +91,14 @@ class Grammar:
     def headings(self, block: Block) -> Any:
         """Mask of the comments, and of the rows that repeat one from above the data."""
         starts, pattern = self._heading
-        codes, places = np.frombuffer(block.data, np.uint8), block.offsets[:-1]
-        found = starts[codes[places], codes.take(places + 1, mode="clip")]
+        found = starts.any(axis=1).take(block.first_bytes)
+        seconds = np.frombuffer(block.data, np.uint8).take(
+            block.offsets[:-1][found] + 1, mode="clip"
+        )
+        found[found] = starts[block.first_bytes[found], seconds]
         if found.any():
             found[found] = block.filter(found).matches(pattern)
         return found
-
-    def parsable(self, block: Block, fitting: Any) -> Any:
-        """Mask of the records that matched a record's pattern and need no tidying."""
-        return fitting & block.is_utf8() & ~self.blanks(block)
 
     def record(self, fields: Sequence[str] = ()) -> str | None:
         """Matches records of these fields, or else any of the header's width."""
@@ -139,7 +143,7 @@ class Grammar:
         """Sound records without the spaces that start their fields."""
         mark, texts = self.dialect.separator.encode(), block.records
         data = bytes(block.content)
-        indented = (np.frombuffer(block.data, np.uint8)[block.offsets[:-1]] == ord(" ")).any()
+        indented = (block.first_bytes == ord(" ")).any()
         quoted = self.dialect.quote and self.dialect.quote.encode() in data
         if not (indented or quoted or mark + b"  " in data):
             return Block.of(pc.replace_substring(texts, mark + b" ", mark), block.origins)

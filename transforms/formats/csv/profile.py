@@ -62,7 +62,6 @@ class CsvProfiler:
 
     def add(self, block: Block, fitting: Any) -> bool:
         """Takes in the records. Says whether all of them can be parsed as they are."""
-        fitting = self._grammar.parsable(block, fitting)
         if fitting.all():
             return True
         odd, before = block.filter(~fitting), self.pattern(block)
@@ -70,7 +69,7 @@ class CsvProfiler:
             # What a few of them teach may explain the others, as when a counter gains a digit.
             self._learn(odd.filter(np.arange(len(odd))[::-1] % (len(odd) // _SEED_ROWS) == 0))
             if (pattern := self.pattern(block)) and pattern != before:
-                odd = odd.filter(~self._grammar.parsable(odd, odd.matches(pattern)))
+                odd = odd.filter(~(odd.matches(pattern) & odd.is_utf8()))
         return self._learn(odd)
 
     def finish(self) -> OddValues:
@@ -93,7 +92,7 @@ class CsvProfiler:
         """Like `add`, and parses every record."""
         if len(odd):
             # Tidying is slow, and most records are odd only for a value.
-            sound = self._grammar.parsable(odd, self._grammar.has_width(odd))
+            sound = self._grammar.has_width(odd) & odd.is_utf8()
             self._note(odd.filter(sound))
             odd = odd.filter(~sound)
         tidied = tidy(self._grammar, odd, self._options)[0] if len(odd) else odd

@@ -19,14 +19,14 @@ _FEW_LINES = 64
 class Records(NamedTuple):
     block: Block
     fitting: Any
-    """Mask of the records that matched the pattern asked for."""
+    """Mask of the records that are UTF-8 and matched the pattern asked for."""
     regular: bool
     """`Splitter.regular` finds the same ones."""
     end: int
     """The place in the file after them."""
     end_line: int
     blank: int = 0
-    """Empty lines among them, which are not in the block."""
+    """Blank rows among them, which are not in the block."""
     headings: int = 0
     """Likewise, the comments and repeated headers."""
 
@@ -67,14 +67,14 @@ class Splitter:
             fitting, breaks = fitting[: len(block)], expected or count > len(block)
             if count > len(block):
                 self._check_joins(lines, starts)
-            if not paired and (apart := self._apart(lines, starts, fitting)):
+            if count > len(block) and not paired and (apart := self._apart(lines, starts, fitting)):
                 block = lines.grouped(np.unique(np.concatenate([starts, *apart])))
                 fitting = np.zeros(len(block), bool)
-            blank, headings = block.is_empty(), self.grammar.headings(block)
+            blank, headings = self.grammar.blanks(block), self.grammar.headings(block)
             regular, kept = paired if expected else not breaks, ~blank & ~headings
             yield Records(
                 block.filter(kept),
-                fitting[kept],
+                (fitting & block.is_utf8())[kept],
                 regular and bool(kept.all()),
                 block.end,
                 int(
@@ -136,17 +136,20 @@ class Splitter:
         """Follows from line to line whether a quote is open."""
         fitting = _matching(lines, wanted and self.grammar.unbroken(wanted))
         starts = np.flatnonzero(np.append(True, ~self._ends_open(lines, fitting)))
+        if starts[-1] == len(starts) - 1:
+            return starts, fitting
         fitting, several = fitting[starts[:-1]], np.diff(starts) > 1
-        if wanted and several.any():
+        if wanted:
             fitting[several] = lines.grouped(starts).filter(several).matches(wanted)
         return starts, fitting
 
     def _ends_open(self, lines: Block, fitting: Any) -> Any:
         """Mask of the lines that end inside a quoted field, the first starting outside one."""
         g, opens = self.grammar, np.zeros(len(lines), bool)
-        if fitting.all() or not g.dialect.quote:
+        quote = g.dialect.quote.encode()
+        if fitting.all() or not quote or quote not in bytes(lines.content):
             return opens
-        quoted = np.diff(lines.count(g.dialect.quote.encode())) > 0
+        quoted = np.diff(lines.count(quote)) > 0
         stop = rf"{g.separator}\r\n"
         after_quote = f"{g.quote}(?:[^{g.quote}{stop}][^{stop}]*)?{g.separator}"
         loose = f"(?:{g.opening}{g.quoted_rest}{after_quote}|{g.bare}{g.separator})"

@@ -1,29 +1,31 @@
 """Records that Arrow's lenient parser may not be given as they are: mended, or set aside."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beamload.transforms.formats.base import Skipped
 from beamload.transforms.formats.blocks import LINE_END, Block
 from beamload.transforms.formats.csv.grammar import Grammar
 from beamload.transforms.formats.text import NOT_UTF8
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import plural
+from beamload.transforms.records.rejects import Reject
 from beamload.transforms.schema.names import is_unnamed
 from beamload.transforms.values.parsing import Problem
 from beamload.transforms.values.rejecting import rejects_for
 
 
-def tidy(grammar: Grammar, block: Block, options: ReadOptions) -> tuple[Block, Any, Skipped]:
+def tidy(
+    grammar: Grammar, block: Block, options: ReadOptions
+) -> tuple[Block, Any, Callable[[], list[Reject]]]:
     """Makes records into ones with exactly the header's fields, or sets them aside.
 
-    Returns them, a mask of the records that they came from, and the others.
+    Returns them, a mask of those that they came from, and a way to get the others.
     """
     width, mark = len(grammar.dialect.keys), grammar.dialect.separator
-    blank = grammar.blanks(block)
     sound = block.matches(grammar.any_record)
     texts = pc.replace_substring_regex(block.records, f"{LINE_END}$", b"", max_replacements=1)
     quoted = f"(^|{grammar.separator}){grammar.opening}({grammar.quoted_rest}){grammar.quote}"
@@ -46,20 +48,22 @@ def tidy(grammar: Grammar, block: Block, options: ReadOptions) -> tuple[Block, A
     short &= not options.allow_jagged_rows
     long = (filled > width) & (not options.ignore_unknown_values)
     utf8 = block.is_utf8()
-    bad = ~blank & (~sound | short | long | ~utf8)
-    problems = {
-        row: Problem("", _reason(int(counts[row]), width, sound[row], utf8[row]))
-        for row in np.flatnonzero(bad).tolist()
-    }
-    rejects = rejects_for(problems, block.origins, grammar.originals(block))
-    skipped = Skipped(rejects, int(blank.sum()))
-    keep = ~blank & ~bad
+    bad = ~sound | short | long | ~utf8
+
+    def rejects() -> list[Reject]:
+        problems = {
+            row: Problem("", _reason(int(counts[row]), width, sound[row], utf8[row]))
+            for row in np.flatnonzero(bad).tolist()
+        }
+        return rejects_for(problems, block.origins, grammar.originals(block))
+
+    keep = ~bad
     if (counts[keep] == width).all() and not grammar.dialect.trailing:
-        return block.filter(keep), keep, skipped
+        return block.filter(keep), keep, rejects
     return (
         Block.of(_squared(grammar, texts.filter(keep), counts[keep]), block.origins[keep]),
         keep,
-        skipped,
+        rejects,
     )
 
 

@@ -10,9 +10,20 @@ from dataclasses import dataclass, replace
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, NamedTuple
 
-from beamload.transforms.formats.base import Context, Decoded, Format, Input, Part, Scan, Skipped
+from beamload.transforms.formats.base import (
+    BLOCK_SIZE,
+    Context,
+    Decoded,
+    Format,
+    Input,
+    Part,
+    Scan,
+    Skipped,
+)
 from beamload.transforms.formats.csv.format import Csv
+from beamload.transforms.formats.spool import unpacked
 from beamload.transforms.formats.xlsx import to_csv
+from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.forms import Forms
@@ -50,7 +61,8 @@ class Workbook(Format):
     def scan(self, inputs: Iterable[Input], context: Context) -> Scan:
         total = Scan()
         for source in inputs:
-            with _sheet(source, context) as sheet:
+            # The spool holds the text alone, and a scan needs more.
+            with _sheet(source, context, anew=True) as sheet:
                 scan = sheet.kind.scan([sheet.source], sheet.context)
             for layout, profile in scan.profiles.items():
                 for column, row in zip(
@@ -77,30 +89,32 @@ class Workbook(Format):
 
 
 @contextmanager
-def _sheet(source: Input, context: Context) -> Iterator[_Sheet]:
-    file, options = source.part.file, context.options
+def _sheet(source: Input, context: Context, *, anew: bool = False) -> Iterator[_Sheet]:
     text: Any
+    last_texts: list[int] = []
+    with TemporaryFile() as text:
+        pieces = _as_csv(source, context.options, last_texts)
+        text.writelines(unpacked(source.stream, "", pieces, anew=anew))
+        file = source.part.file._replace(size=text.tell())
+        context = replace(context, options=context.options.model_copy(update=_AS_WRITTEN))
+        kind = Csv.of(file, text, context, tuple(to_csv.LINE_ENDS.items()))
+        yield _Sheet(kind, Input(Part(file, 0, file.size), text), context, last_texts)
+
+
+def _as_csv(source: Input, options: ReadOptions, last_texts: list[int]) -> Iterator[bytes]:
+    request = [json.dumps(options.sheet), options.decimal_separator or ".", *options.null_marker]
     with TemporaryFile() as packed, TemporaryFile() as text:
         source.stream.seek(0)
-        shutil.copyfileobj(source.stream, packed, 8 << 20)
+        shutil.copyfileobj(source.stream, packed, BLOCK_SIZE)
         packed.seek(0)
-        request = [
-            json.dumps(options.sheet),
-            options.decimal_separator or ".",
-            *options.null_marker,
-        ]
+        command = [sys.executable, "-P", to_csv.__file__, *request]
         done = subprocess.run(
-            [sys.executable, "-P", to_csv.__file__, *request],
-            stdin=packed,
-            stdout=text,
-            stderr=subprocess.PIPE,
-            check=False,
+            command, stdin=packed, stdout=text, stderr=subprocess.PIPE, check=False
         )
-        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        answer = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         if done.returncode:
-            cause = last if done.returncode == to_csv.REFUSED else to_csv.TOO_LARGE
-            raise LoadError(f"{file.uri} {cause}")
-        file = file._replace(size=text.seek(0, 2))
-        context = replace(context, options=options.model_copy(update=_AS_WRITTEN))
-        kind = Csv.of(file, text, context, tuple(to_csv.LINE_ENDS.items()))
-        yield _Sheet(kind, Input(Part(file, 0, file.size), text), context, json.loads(last))
+            cause = answer if done.returncode == to_csv.REFUSED else to_csv.TOO_LARGE
+            raise LoadError(f"{source.part.file.uri} {cause}")
+        last_texts += json.loads(answer)
+        text.seek(0)
+        yield from iter(lambda: text.read(BLOCK_SIZE), b"")
