@@ -84,12 +84,6 @@ class Block:
     def first_bytes(self) -> Any:
         return np.frombuffer(self.data, np.uint8).take(self.offsets[:-1])
 
-    def count(self, wanted: bytes) -> Indices:
-        """How often this byte stands before the start of each record, and before the end."""
-        places = places_of(wanted, self.content)
-        counts: Indices = np.searchsorted(places, self.offsets - self.offsets[0])
-        return counts
-
     def is_utf8(self) -> Any:
         try:
             # ASCII is much quicker to tell.

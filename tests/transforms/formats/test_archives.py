@@ -161,7 +161,7 @@ def test_reading_takes_what_the_scan_unpacked(monkeypatch, content):
     kind = format_of(file, source.stream, context)
     rules = Binder().bind(list(kind.scan([source], context).profiles.values()))
     for unpacker in ("zipfile.ZipExtFile.read", "subprocess.run", "isal.igzip.IGzipFile.read"):
-        monkeypatch.setattr(unpacker, None)
+        monkeypatch.setattr(unpacker, lambda *_, **__: pytest.fail("Unpacked again"))
     (decoded,) = kind.read([source], rules, context, regular=True)
     spool.close()
     assert decoded.arrays[0].to_pylist() == [1]

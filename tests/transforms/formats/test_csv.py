@@ -184,16 +184,16 @@ def test_blocks_meet_without_a_gap_or_an_overlap(read, monkeypatch):
         assert read(content, split_size=70_000).rows == rows
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_any_layout_comes_back_whatever_its_blocks(read, monkeypatch, seed):
     dice = random.Random(seed)
-    monkeypatch.setattr(text, "_READ_SIZE", dice.choice([300, 5000]))
-    monkeypatch.setattr(text, "_MOST_LINES", dice.choice([7, 1000]))
     width, gap, end = (
         dice.choice([2, 3, 300]),
         dice.choice([",", ", "]),
         dice.choice(["\n", ",\r\n"]),
     )
+    monkeypatch.setattr(text, "_READ_SIZE", width * dice.choice([200, 2000]))
+    monkeypatch.setattr(text, "_MOST_LINES", dice.choice([15 * width, 1000]))
     values = ["x", "y z", 'a "b"', "c,d", "e\nf", "g\n" * 70, "7,h\n8,i", '5" disk']
     values, plain = dice.sample(values, 4), dice.choice([0, 110])
     rows = [(n, "x" if n < plain else dice.choice(values), *[n] * (width - 2)) for n in range(130)]

@@ -21,8 +21,8 @@ try:
     print(support.read(sys.argv[1]).table.num_rows, "rows")
 except LoadError as error:
     print(error)
-status = open("/proc/self/status").read()
-assert int(status.split("VmHWM:")[1].split()[0]) < 1_000_000, status
+kilobytes = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+assert kilobytes < 1_000_000, kilobytes
 """
 START = b"a,b\n1,2\n"
 REFUSED = "line 3: a quote is opened and not closed within 64 MiB"

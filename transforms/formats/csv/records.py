@@ -120,7 +120,9 @@ class Splitter:
             raise _unclosed(held[0], "before the end of the file")
 
     def _by_pairs(self, lines: Block) -> Indices:
-        return np.flatnonzero(lines.count(self.grammar.dialect.quote.encode() or b"\xff") % 2 == 0)
+        quotes = np.frombuffer(lines.content, np.uint8) == ord(self.grammar.dialect.quote or "\xff")
+        odd = np.logical_xor.reduceat(quotes, lines.offsets[:-1] - lines.offsets[0])
+        return np.flatnonzero(np.append(True, ~np.logical_xor.accumulate(odd)))
 
     def _checked_pairs(self, lines: Block, wanted: str | None) -> tuple[Indices, Any] | None:
         """Guesses that all quotes are those of fields. None if they are not."""
@@ -149,7 +151,7 @@ class Splitter:
         quote = g.dialect.quote.encode()
         if fitting.all() or not quote or quote not in bytes(lines.content):
             return opens
-        quoted = np.diff(lines.count(quote)) > 0
+        quoted = pc.match_substring(lines.records, quote).to_numpy(zero_copy_only=False)
         stop = rf"{g.separator}\r\n"
         after_quote = f"{g.quote}(?:[^{g.quote}{stop}][^{stop}]*)?{g.separator}"
         loose = f"(?:{g.opening}{g.quoted_rest}{after_quote}|{g.bare}{g.separator})"
