@@ -47,7 +47,9 @@ def transforms(source, database):
 
 def duckdb(source, database, sample=", sample_size = -1", columns="*"):
     kind = re.findall("csv|json|parquet", Path(source).name)[-1]
-    reader = f"read_{kind}(?{sample * (kind != 'parquet')})"
+    # Else records with many keys would become one MAP column, which is another job.
+    keys = ", map_inference_threshold = -1, field_appearance_threshold = 0" * (kind == "json")
+    reader = f"read_{kind}(?{sample * (kind != 'parquet')}{keys})"
     with engine.connect(database, config={"autoinstall_known_extensions": False}) as connection:
         connection.execute("SET enable_progress_bar = false")
         files = f"{source}/*" if Path(source).is_dir() else source

@@ -1,5 +1,6 @@
 """Spellings of numbers and dates, and the types that follow."""
 
+import json
 import math
 import random
 import struct
@@ -10,8 +11,11 @@ import pyarrow as pa
 import pytest
 
 from beamload.transforms import LoadError
+from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.floats import measure
 from beamload.transforms.schema.numbers import digits_of, is_float
+from beamload.transforms.values.arrow_text import json_texts
+from beamload.transforms.values.batches import as_rows, from_rows
 from tests import support
 from tests.samples import avro
 
@@ -34,13 +38,11 @@ def test_floats_are_measured_as_python_judges_them():
             text = repr(value)
             texts += [text, f"{value:.17g}", f"{value:.18E}", f"{value:.15e}"]
             texts.append(text.replace(chance.choice("123456789"), chance.choice("123456789"), 1))
-    whole, scale, sure = measure(pa.array(["1", *texts])[1:])
+    _, scale, sure = measure(pa.array(["1", *texts])[1:])
     truth = [is_float(Decimal(text)) for text in texts]
     assert sum(sure) > 0.9 * sum(truth)
     for row in sure.nonzero()[0]:
-        digits = digits_of(Decimal(texts[row]))
-        assert truth[row], texts[row]
-        assert (max(scale[row], 0), max(whole[row], 0) >= digits[0]) == (digits[1], True)
+        assert (truth[row], max(scale[row], 0)) == (True, digits_of(Decimal(texts[row]))[1])
 
 
 @pytest.mark.parametrize(
@@ -53,6 +55,8 @@ def test_floats_are_measured_as_python_judges_them():
         ("1.5e-50", "0.30000000000000005", "STRING"),
         ("1e+300", "9007199254740993", "STRING"),
         ("1.5", "2.5e-3", "NUMERIC"),
+        ("0.30000000000000004", "0.00012345678901234567", "BIGNUMERIC(38, 20)"),
+        ("0.3000000000000000444", "1234567890123456789.5", "BIGNUMERIC(38, 19)"),
         ("0.12345678901234567890", "1e-30", "BIGNUMERIC(38, 30)"),
     ],
 )
@@ -138,3 +142,30 @@ def test_avro_types_that_other_programs_name(tmp_path):
     result = support.read(support.write(tmp_path / "a.avro", avro(types, rows)))
     assert (result.rows, len(result.rejects)) == ([(datetime(2024, 1, 1, tzinfo=UTC), "[1]")], 1)
     assert result.types["doc"] == "JSON"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [Decimal("1.5"), Decimal("0E-9"), Decimal("-1E-9")],
+        [Decimal("1.5"), Decimal("0.1234567890123")],
+        [1, 2**70],
+        [date.min, date.max],
+        [datetime.min, datetime.max],
+        [datetime.min.replace(tzinfo=UTC), datetime.fromisoformat("2024-01-01T01:00+05:00")],
+        [{"a": [1], "b": "é"}, {"a": [], "b": None}],
+        [[{"a": True}], []],
+        [b"", b"\xff"],
+    ],
+)
+def test_rows_come_back_equal(values):
+    rows = [{"v": value} for value in (*values, None)]
+    settled = from_rows(rows, Origins.unknown(len(rows)), (), truncate=False)
+    assert as_rows(settled.batch) == settled.batch.to_pylist() == rows
+
+
+def test_nested_values_as_json():
+    values = [[[{"s": 'a"\\\n\x01é', "f": 0.1, "l": [None]}, None], None, []], None, []]
+    texts = json_texts(pa.array([None, *values])[1:]).to_pylist()
+    assert [text and json.loads(text) for text in texts] == values
+    assert json_texts(pa.array([[math.inf], [1e-7]])).to_pylist() == ['["inf"]', "[1e-7]"]

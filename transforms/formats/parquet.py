@@ -118,6 +118,7 @@ class _File:
             streams = [r.iter_batches(rows, [number], some, False) for r, some in readers if left]
             for batch, *fine in zip(*streams, strict=True):
                 left -= len(batch)
+                batch = _without_dictionaries(batch)
                 yield batch, _nanoseconds(batch, *fine) if fine else {}
                 fitting = BLOCK_SIZE * len(batch) // max(batch.get_total_buffer_size(), 1)
                 rows = max(min(fitting, most, 16 * rows), 1)
@@ -138,6 +139,15 @@ class _File:
             for leaves in arrays.values()
             if all(any(_has_nulls(group.column(n)) for group in groups) for n in leaves)
         )
+
+
+def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """So that the batch shows its true size."""
+    for place, kind in enumerate(batch.schema.types):
+        if pa.types.is_dictionary(kind):
+            field = batch.schema[place].with_type(kind.value_type)
+            batch = batch.set_column(place, field, batch[place].dictionary_decode())
+    return batch
 
 
 def _is_in(leaf: pq.ColumnSchema, names: list[str]) -> bool:

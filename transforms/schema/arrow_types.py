@@ -1,7 +1,9 @@
 """The column that holds each Arrow type without loss."""
 
+import dataclasses
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import pyarrow as pa
 
@@ -33,7 +35,21 @@ _PLAIN = [
 
 def columns_of(schema: pa.Schema, *, keep_required: bool = False) -> Schema:
     """REQUIRED and declared sizes are kept only on request: a later file may break them."""
-    return tuple(column_of(field, keep_required) for field in schema)
+    text = schema.remove_metadata().serialize().to_pybytes()
+    return _columns_of(_Keyed(text, schema), keep_required)
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    """Arrow compares schemas without their fields' metadata."""
+
+    text: bytes
+    schema: pa.Schema = dataclasses.field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _columns_of(keyed: _Keyed, keep_required: bool) -> Schema:
+    return tuple(column_of(field, keep_required) for field in keyed.schema)
 
 
 def column_of(field: pa.Field, keep_required: bool = False) -> Column:

@@ -13,8 +13,8 @@ _FARTHEST = 290
 
 
 class Measures(NamedTuple):
-    whole: Any
-    """Digits before the point; one too many just under a power of ten."""
+    size: Any
+    """The nearest float, without its sign."""
     scale: Any
     is_float: Any
     """False also where it is not sure: `numbers.is_float` has the last word."""
@@ -23,10 +23,8 @@ class Measures(NamedTuple):
 def measure(texts: pa.Array) -> Measures:
     """Takes numbers such as -1.5 and 2e-7, and no nulls."""
     floats = np.abs(texts.cast(pa.float64()).to_numpy())
-    usual = (floats > 1e-270) & (floats < 1e270)
-    floats[~usual] = 1
-    power, tail = _last_digits(texts, usual)
-    usual &= np.abs(power) <= _FARTHEST
+    power, tail = _last_digits(texts, floats > 0)
+    usual = (floats > 1e-270) & (floats < 1e270) & (np.abs(power) <= _FARTHEST)
     # The float in units of the text's last digit, as a sum of two floats that errs by 1e-13.
     high, low = (table.take(_FARTHEST - power, mode="clip") for table in _powers_of_ten())
     with np.errstate(all="ignore"):
@@ -39,8 +37,8 @@ def measure(texts: pa.Array) -> Measures:
         rest += whole - whole // 10_000 * 10_000
         rest -= tail
         same = np.abs(rest - np.rint(rest / 10_000) * 10_000) < 0.499_999
-    digits = np.floor(np.log10(floats)) + 1
-    return Measures(digits, -power, usual & ((units < 1e15) | (same & (units < 1e19))))
+    is_float = usual & ((units < 1e15) | (same & (units < 1e19)))
+    return Measures(floats, -power * (floats > 0), is_float)
 
 
 def _last_digits(texts: pa.Array, nonzero: Any) -> tuple[Any, Any]:

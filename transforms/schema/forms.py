@@ -30,6 +30,8 @@ _FIXED = re.compile("|".join(f"(?P<{n}>{p})" for n, p in _FIXED_PATTERNS.items()
 _POSITIONAL = ("integer", "1.5", "1.234", "1,5", "1,234")
 _RUN = 64
 """Values to one match, whose start costs as much as some tens of bytes."""
+_FEW = 24
+"""Python looks at so many in the time that a pattern takes to compile."""
 PADDING = " \t\u00a0"
 
 # Remarks stand beside a value's form.
@@ -180,13 +182,17 @@ class Forms:
 
     def add_each(self, texts: pa.Array, add: Callable[[str], None], *, typed: bool) -> None:
         """Calls `add` for a few values, passes over those that are like them, and so on."""
-        texts, count = texts.drop_null() if texts.null_count else texts, 0 if self.seen else 32
+        texts, count = texts.drop_null() if texts.null_count else texts, 0 if self.seen else 6
         while len(texts) and (typed or TEXT not in self.seen):
-            for text in texts[:count].unique().to_pylist():
+            # From all over, since a counter gains its digits towards the end.
+            some = np.linspace(0, len(texts) - 1, min(count, len(texts))).round().astype(int)
+            for text in dict.fromkeys(texts.take(some).to_pylist()):
                 add(text)
-            texts, count = texts[count:], count * 4 or 16
-            if len(texts) and (typed or TEXT not in self.seen):
-                texts = self._unexplained(texts)
+            if count >= len(texts) or (TEXT in self.seen and not typed):
+                return
+            texts, count = self._unexplained(texts), count * 3 or 6
+            texts = texts.unique() if count > 100 else texts
+            count = max(count, _FEW * (len(texts) <= _FEW))
 
     def _unexplained(self, texts: pa.Array) -> pa.Array:
         seen = self.seen
@@ -196,16 +202,11 @@ class Forms:
         long = any(s.whole + s.scale > numbers.FLOAT_DIGITS for s in sized.values())
         if (long and NOT_FLOAT not in seen) or sized.keys() & numbers.EXPONENT_FORMS:
             texts = self._unlike_floats(texts, sized)
-        pattern = self.pattern() if len(texts) else None
+        pattern = self.pattern() if len(texts) > _FEW else None
         return texts.filter(pc.invert(matches(texts, pattern))) if pattern else texts
 
     def _unlike_floats(self, texts: pa.Array, sized: dict[str, Seen]) -> pa.Array:
-        patterns = (
-            numbers.exponent_pattern(form)
-            if form in numbers.EXPONENT_FORMS
-            else numbers.NUMBER_FORMS[form].pattern(seen.whole, seen.scale)
-            for form, seen in sized.items()
-        )
+        patterns = (numbers.roomy_pattern(form, *seen[1:]) for form, seen in sized.items())
         padding = f"[{PADDING}]*" * (UNTIDY in self.seen)
         mask = matches(texts, f"{padding}(?:{'|'.join(patterns)}){padding}")
         known = mask.to_numpy(zero_copy_only=False).copy()
@@ -215,11 +216,12 @@ class Forms:
         plain = pc.utf8_trim(plain, PADDING) if padding else plain
         if any("," in form for form in sized):
             plain = pc.replace_substring(plain, ",", ".")
-        whole, scale, is_float = floats.measure(plain)
-        most = [max(sizes) for sizes in zip(*(s[1:] for s in sized.values()), strict=True)]
-        known[known] = (
-            (whole <= most[0]) & (scale <= most[1]) & (is_float | (NOT_FLOAT in self.seen))
-        )
+        size, scale, is_float = floats.measure(plain)
+        whole, places = (max(sizes) for sizes in zip(*(s[1:] for s in sized.values()), strict=True))
+        # Only the largest and the finest can need more digits than the others.
+        larger = size >= max(size.max(), 10.0 ** min(whole, 308))
+        finer = scale >= max(scale.max(), places + 1)
+        known[known] = (size > 0 if NOT_FLOAT in self.seen else is_float) & ~larger & ~finer
         return texts.filter(~known)
 
 
@@ -227,10 +229,10 @@ def matches(texts: pa.Array, pattern: str) -> pa.Array:
     """Null for a null. The pattern must not match a line feed."""
     if len(texts) > 4 * _RUN and not texts.null_count:
         bounds = np.append(np.arange(0, len(texts), _RUN), len(texts)).astype(np.int32)
-        runs = pc.binary_join(pa.ListArray.from_arrays(bounds, texts), pa.scalar("\n", texts.type))
-        feeds = np.count_nonzero(np.frombuffer(runs.buffers()[2], np.uint8) == 10)
-        if feeds == len(texts) - len(runs):
-            passed = _matches(runs, f"(?:{pattern})(?:\\n(?:{pattern}))*")
+        runs = pc.binary_join(pa.ListArray.from_arrays(bounds, texts), "\n")
+        runs = pc.binary_join_element_wise(runs, "", "\n")
+        if np.count_nonzero(np.frombuffer(runs.buffers()[2], np.uint8) == 10) == len(texts):
+            passed = _matches(runs, rf"(?:(?:{pattern})\n)*")
             mask = np.repeat(passed.to_numpy(zero_copy_only=False), _RUN)[: len(texts)]
             if passed.false_count:
                 mask[~mask] = _matches(texts.filter(~mask), pattern).to_numpy(zero_copy_only=False)

@@ -76,11 +76,15 @@ FLOAT_DIGITS = 15
 CURRENCY = r"(?:[A-Z]{0,2}[$]|[¢-¥₠-₿฿֏៛])"
 
 
-def exponent_pattern(form: str) -> str:
-    mantissa = r"-?(?:0|[1-9]\d{0,99})"
+def roomy_pattern(form: str, whole: int, scale: int) -> str:
+    """For numbers whose digits are counted afterwards: it may match more of them than given."""
+    if form in ("1.5", "1,5") and whole <= FLOAT_DIGITS and scale <= 22:
+        return rf"-?{whole_part(FLOAT_DIGITS)}[{form[1]}]\d{{1,22}}"
+    if form in NUMBER_FORMS:
+        return NUMBER_FORMS[form].pattern(whole, scale)
     if form == "1e3":
-        return rf"{mantissa}[eE]\d{{1,3}}"
-    return rf"{mantissa}(?:[{EXPONENT_FORMS[form]}]\d{{1,99}})?[eE][+-]?\d{{1,3}}"
+        return rf"-?{whole_part(3)}[eE]\d{{1,3}}"
+    return rf"-?{whole_part(3)}(?:[{EXPONENT_FORMS[form]}]\d{{1,24}})?[eE][+-]?\d{{1,3}}"
 
 
 _ANY_FORM = [(name, re.compile(f.pattern(900, 900), re.A)) for name, f in NUMBER_FORMS.items()]
@@ -116,6 +120,8 @@ def bare_amount(text: str) -> tuple[str, str]:
 
 def number_form(text: str) -> tuple[str, int, int] | None:
     """The form of a number that would lose nothing as one, and its whole and fraction digits."""
+    if text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0":
+        return "integer", len(text), 0
     if match := _EXPONENT.fullmatch(text):
         name = "1,5e3" if match[1] == "," else "1.5e3" if match[1] or match[2] else "1e3"
         return name, *digits_of(Decimal(text.replace(",", ".")))

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -61,6 +61,7 @@ _NATIVE = {
     bytes: pa.binary(),
     date: pa.date32(),
 }
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SHORT_DECIMAL = r"-?\d{1,19}(?:\.\d{1,18})?|-?\d(?:\.\d{1,8})?E-1?\d"
 
 
@@ -134,6 +135,24 @@ def from_rows(
         arrays.append(array)
         problems = found | problems
     return Settled(*set_aside(_batch(arrays, rules, len(rows)), origins, problems, as_json(rows)))
+
+
+def as_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    """Like `to_pylist`, which takes ten times as long for dates and times."""
+    names, columns = batch.schema.names, map(_python_list, batch.columns)
+    return list(map(dict, map(zip, repeat(names), zip(*columns, strict=True))))
+
+
+def _python_list(values: pa.Array) -> list[Any]:
+    kind = values.type
+    if pa.types.is_decimal(kind):
+        return [text and Decimal(text) for text in values.cast(pa.string()).to_pylist()]
+    if kind == pa.timestamp("us", "UTC"):
+        spans = values.view(pa.duration("us")).to_numpy(zero_copy_only=False).tolist()
+        return [None if span is None else _EPOCH + span for span in spans]
+    if kind in (pa.date32(), pa.timestamp("us")):
+        return list(values.to_numpy(zero_copy_only=False).tolist())
+    return list(values.to_pylist())
 
 
 def as_json(rows: Sequence[Any]) -> Originals:

@@ -1,0 +1,60 @@
+"""Small inputs that unfold into a great deal: each is read, or refused, in little memory."""
+
+import json
+import subprocess
+import sys
+
+import pyarrow as pa
+import pytest
+
+from tests.samples import parquet
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Needs /proc.")]
+
+# It drops the batches, and is ended if it passes its caps.
+READER = """
+import math, re, resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+from beamload.transforms.loading import sequence
+from beamload.transforms.loading.request import normalized, read_options
+from beamload.transforms.reading.listing import list_files
+from beamload.transforms.records.tally import Tally
+
+total, listing = Tally(), list_files(normalized(sys.argv[1]), read_options())
+for tally in sequence.read_all(listing, math.inf, lambda s: (i for i in s if type(i) is Tally)):
+    total.absorb(tally)
+print(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
+print(total.failures or total.counts.emitted)
+"""
+
+
+def one_long_text(store_schema=False):
+    column = pa.DictionaryArray.from_arrays([0] * 60_000, ["x" * 50_000])
+    return lambda: parquet(pa.table({"v": column}), store_schema=store_schema)
+
+
+def lines(record, count):
+    return lambda: "".join(f"{json.dumps(record(n))}\n" for n in range(count)).encode()
+
+
+def deep(n):
+    return json.loads('{"a":' * 90 + str(n) + "}" * 90)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "outcome"),
+    [
+        ("dictionary.parquet", one_long_text(), "60000"),
+        ("kept-dictionary.parquet", one_long_text(store_schema=True), "60000"),
+        ("ids.jsonl", lines(lambda n: {"m": {f"u{n}": {"n": n}}}, 300_000), "--schema 'm:JSON'"),
+        ("deep.jsonl", lines(deep, 20_000), "20000"),
+        ("sparse.jsonl", lines(lambda n: {f"k{n % 1000}": n}, 200_000), "200000"),
+    ],
+)
+def test_it_takes_little_memory(tmp_path, name, make, outcome):
+    (path := tmp_path / name).write_bytes(make())
+    printed = subprocess.check_output([sys.executable, "-c", READER, path], text=True)
+    kibibytes, found = printed.splitlines()
+    assert outcome in found
+    assert int(kibibytes) < 600 << 10
