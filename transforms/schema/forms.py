@@ -219,7 +219,7 @@ class Forms:
         size, scale, is_float = floats.measure(plain)
         whole, places = (max(sizes) for sizes in zip(*(s[1:] for s in sized.values()), strict=True))
         # Only the largest and the finest can need more digits than the others.
-        larger = size >= max(size.max(), 10.0 ** min(whole, 308))
+        larger = size >= max(size.max(), float(f"1e{whole}"))
         finer = scale >= max(scale.max(), places + 1)
         known[known] = (size > 0 if NOT_FLOAT in self.seen else is_float) & ~larger & ~finer
         return texts.filter(~known)
