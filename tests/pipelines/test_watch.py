@@ -18,7 +18,9 @@ from beamload.transforms.records.errors import UnavailableError
 from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.duckdb import DuckDB
 from beamload.transforms.warehouses.duckdb.connection import connected
+from tests.launchers import engines
 from tests.launchers.waiting import until
+from tests.support import write
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 from tests.transforms.warehouses.site import Site
 
@@ -185,3 +187,40 @@ def test_soak(site):
     assert ids(site) == good
     assert len(list(site.inbox.iterdir())) == total - len(good)
     assert len(list(site.inbox.parent.glob("done/*"))) == len(good)
+
+
+STREAMING = """
+import json, sys
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from beamload.transforms import MapRows, WatchFiles
+
+def keep(report):
+    with open("reports.jsonl", "a") as file:
+        print(json.dumps(report.as_json()), file=file)
+
+with beam.Pipeline(options=PipelineOptions(streaming=True)) as pipeline:
+    double = MapRows(lambda row: {"id": 2 * row["id"]})
+    watch = WatchFiles(*sys.argv[-2:], "t", every="1s", min_age="0", transform=double)
+    pipeline | watch | beam.Map(keep)
+"""
+
+
+@pytest.mark.slow
+def test_a_streaming_job_carries_on_where_a_cancelled_one_stopped(site, tmp_path):
+    program, reports = write(tmp_path / "watch.py", STREAMING), tmp_path / "reports.jsonl"
+    flags = [f"-o{name}={value}" for name, value in engines.engine_options("prism").items()]
+    launch = [sys.executable, "-m", "beamload.launchers", "launch", program, "--runner=prism"]
+
+    def batches():
+        return list(map(json.loads, reports.read_text().splitlines())) if reports.exists() else []
+
+    for first in (1, 3):
+        with subprocess.Popen([*launch, *flags, "--", site.inbox, site.to], cwd=tmp_path) as job:
+            try:
+                for number in (first, first + 1):
+                    arrive(site, number)
+                    until(lambda n=number: len(batches()) >= n or job.poll() is not None)
+            finally:
+                job.terminate()
+    assert (ids(site), [batch["rows_loaded"] for batch in batches()]) == ([2, 4, 6, 8], [1] * 4)

@@ -24,6 +24,7 @@ BAD = {
     "cut.csv.gz": (gzip.compress(b"id,extra\n" + b"x,1\n" * 999)[:-20], "cut.csv.gz"),
     "page.parquet": (PAGES[:40] + b"!" + PAGES[41:], "page.parquet"),
     "rejects.csv": ("id,name,extra\nx,Di,1\n5\n", "could not be loaded"),
+    "garbage.jsonl": ("{oops\n", "garbage.jsonl"),
     "twin.csv": (ONE, "same bytes"),
 }
 

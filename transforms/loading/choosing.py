@@ -1,12 +1,9 @@
 """Choose: whether each file is new, known, changed or a copy."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-
-import pyarrow as pa
 
 from beamload.transforms import stores
 from beamload.transforms.loading.request import Request
@@ -16,8 +13,7 @@ from beamload.transforms.reading.resolving import resolve
 from beamload.transforms.reading.scanning import scan
 from beamload.transforms.reading.splits import pieces
 from beamload.transforms.records.errors import LoadError, shown_name
-from beamload.transforms.records.rejects import Reject
-from beamload.transforms.records.tally import COPY, LOADED, SET_ASIDE
+from beamload.transforms.records.tally import COPY, LOADED, SET_ASIDE, Tally
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.warehouses.ledger import WITH_SOURCE, FileRecord, Load
 
@@ -160,7 +156,7 @@ def mark_copies(choice: Choice, listing: Listing, known: Known, request: Request
         if first == file.uri or not file.checksum:
             continue
         if key not in has_rows:
-            has_rows[key] = file.size >= _SURELY_ROWS or _has_rows(file, listing)
+            has_rows[key] = file.size >= _SURELY_ROWS or has_records(file, listing)
         when = "is in this load too" if first in ours else "was loaded before"
         reason = f"{file.uri} has the same bytes as {first}, which {when}."
         if has_rows[key] and request.if_duplicate == "skip":
@@ -170,12 +166,12 @@ def mark_copies(choice: Choice, listing: Listing, known: Known, request: Request
             tally.bad_file(file.uri, f"{reason} {fix}", sets_aside=listing.sets_aside)
 
 
-def _has_rows(file: StoredFile, listing: Listing) -> bool:
-    if listing.context.options.format in ("orc", "datastore_backup"):
-        return True
+def has_records(file: StoredFile, listing: Listing) -> bool:
+    """Reads it on its own. One that cannot be read is not taken for empty."""
     alone = Listing(listing.context, [file], roots=listing.roots)
-    items = (item for split in resolve(map(scan, pieces(alone))) for item in read(split, math.inf))
-    return any(isinstance(i, Reject) or (isinstance(i, pa.RecordBatch) and len(i)) for i in items)
+    items = (item for split in resolve(map(scan, pieces(alone))) for item in read(split, 0))
+    tallies = (item for item in items if isinstance(item, Tally))
+    return any(t.counts.emitted or t.counts.rejected or t.failures for t in tallies)
 
 
 def compared(files: Sequence[StoredFile], known: Known, request: Request) -> list[StoredFile]:

@@ -7,12 +7,12 @@ from functools import cache
 
 from beamload.transforms.formats.base import Context
 from beamload.transforms.loading import vetting
-from beamload.transforms.loading.choosing import Choice, Known, choose, mark_copies
+from beamload.transforms.loading.choosing import Choice, Known, choose, has_records, mark_copies
 from beamload.transforms.loading.memory import Facts, recalled
 from beamload.transforms.loading.request import Request
 from beamload.transforms.options.reading import ParseOptions
 from beamload.transforms.reading.listing import Layouts, Listing, plain_context
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, UnavailableError
 from beamload.transforms.records.tally import EMPTY, Tally
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
@@ -66,8 +66,9 @@ class Survey(Listing):
             uri: named((*keys, *self.partition_of(uri))) for uri, keys in layouts.items() if keys
         }
         for file in self.files:
-            if file.uri not in names:
-                tally.left_out.setdefault(file.uri, (EMPTY, "It has no columns."))
+            doubtful = file.uri not in names and file.uri not in tally.left_out
+            if doubtful and not has_records(file, self):
+                tally.left_out[file.uri] = EMPTY, "It has no columns and no rows."
         own = {uri: named(layouts[uri]) for uri in names}
         sizes = {file.uri: file.size for file in self.files}
         bad = dict(vetting.strangers(own, sizes, context, warehouse.name))
@@ -95,12 +96,17 @@ def look(
     warehouse: Warehouse, run: Run, tally: Tally, files: FileFilter = NO_FILES
 ) -> tuple[Standing, Sequence[Load]]:
     """Reads the ledger, for the loads that still count. Raises what is known to be wrong."""
-    table, history = warehouse.describe(), warehouse.history(files)
-    landed = find_load(history, run.load_id) is not None
-    if landed:
-        tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
-    else:
-        rules.check_table(warehouse.name, warehouse.options, table)
+    try:
+        table, history = warehouse.describe(), warehouse.history(files)
+        if landed := find_load(history, run.load_id) is not None:
+            tally.note(f"The load {run.load_id} has landed before, so nothing was changed.")
+        else:
+            rules.check_table(warehouse.name, warehouse.options, table)
+    except LoadError as error:
+        if not isinstance(error, UnavailableError):
+            # It names all that is missing, where this names one thing.
+            warehouse.check(run.staging)
+        raise
     counted = rules.counted(history, table)
     facts = dict(fact for load in counted for fact in load.facts.items())
     has_history = any(load.action != NOTE for load in counted)

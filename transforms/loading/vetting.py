@@ -42,7 +42,8 @@ def strangers(
                 uri,
                 (
                     f"{uri} shares no column with {table}: it has {_listed(names)}, not "
-                    f"{_listed(home)}. Remove it, or pass --exclude or --if-bad-file skip."
+                    f"{_listed(home)}. Remove it, or pass --exclude or --if-bad-file skip. If it "
+                    f"has no header, pass --no-header and --schema."
                 ),
             )
 

@@ -16,7 +16,6 @@ from beamload.transforms.records.origins import Lacks, Order
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
-from beamload.transforms.schema.dates import format_order
 from beamload.transforms.schema.inference import Spelling
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.schema.profile import MAX_COLUMNS, Profile, column_count
@@ -199,13 +198,7 @@ def _splits(scanned: Scanned, resolution: Resolution) -> Iterator[Split]:
 def _bind(resolution: Resolution, findings: Findings) -> None:
     context, tally = resolution.listing.context, resolution.tally
     options = context.options
-    settings = Spelling(
-        separator=options.decimal_separator or "",
-        order=format_order(options.date_format),
-        date_format=options.date_format,
-        truncate=options.truncate_nanoseconds,
-        commas_likely=findings.decimal_commas,
-    )
+    settings = Spelling.of(options, commas_likely=findings.decimal_commas)
     drop = options.ignore_unknown_values and bool(context.declared or not context.table_yields)
     binder = Binder(settings, context.widen, context.table_yields, drop)
     with tally.catching():
@@ -214,7 +207,8 @@ def _bind(resolution: Resolution, findings: Findings) -> None:
             rules = tuple(rule for rule in rules if not find(SOURCE_COLUMNS, rule.column.name))
         _check(rules, context, min(findings.formats.values()), tally)
         resolution.rules, resolution.whys = rules, binder.whys
-    for note in binder.notes:
+    forced = (rule for rule in resolution.rules if rule.column.name in resolution.whys)
+    for note in (*binder.notes, *findings.odd_values.notes(forced)):
         tally.note(note)
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from beamload.transforms.formats import extension, format_of
-from beamload.transforms.formats.base import Format, Input, Part, Scan
+from beamload.transforms.formats.base import Format, Input, OddValues, Part, Scan
 from beamload.transforms.reading.inputs import Held, opened
 from beamload.transforms.reading.listing import Layouts, Listing
 from beamload.transforms.reading.splits import Piece
@@ -42,6 +42,7 @@ class Findings:
     """Each description, with the first file that it fits."""
     layouts: dict[str, tuple[str, ...]] = field(default_factory=dict)
     decimal_commas: bool = False
+    odd_values: OddValues = field(default_factory=OddValues)
     tally: Tally = field(default_factory=Tally)
 
     def absorb(self, other: "Findings") -> None:
@@ -49,9 +50,12 @@ class Findings:
         for description, uri in other.formats.items():
             self.formats[description] = min(uri, self.formats.get(description, uri))
         self.decimal_commas |= other.decimal_commas
+        self.odd_values.absorb(other.odd_values)
         self.tally.absorb(other.tally)
 
-    def take_scan(self, scan: Scan) -> None:
+    def take_scan(self, scan: Scan, lines_before: int = 0) -> None:
+        self.odd_values.absorb(scan.odd_values, lines_before)
+        self.decimal_commas |= scan.decimal_commas
         self._take(scan.profiles, scan.columns)
         self.tally.absorb(scan.tally)
         self.tally.counts.read += scan.records or 0
@@ -113,16 +117,10 @@ class Scanner:
                 stretches.append(_stretch(kind, taken, scan))
         if tally.left_out and len(files) > 1:
             # Halving finds the damaged ones.
-            halves = [
-                self.scan_files(half)
-                for half in (files[: len(files) // 2], files[len(files) // 2 :])
-            ]
-            findings, stretches = (
-                Findings(),
-                [s for half in halves for split in half.splits for s in split],
-            )
-            for half in halves:
+            findings, stretches, middle = Findings(), [], len(files) // 2
+            for half in map(self.scan_files, (files[:middle], files[middle:])):
                 findings.absorb(half.findings)
+                stretches += chain(*half.splits)
         elif tally.left_out or tally.failures:
             return Scanned([], Findings(tally=tally))
         return Scanned([tuple(stretches)] if stretches else [], findings)
@@ -148,13 +146,15 @@ class Scanner:
                 if position is None or position >= guessed.end:
                     continue
                 part = Part(guessed.file, position, guessed.end, line)
+                lines_before = line - 1
                 if kind is None or scan is None or scan.first != position:
+                    lines_before = 0
                     source = next(self._opened([part]))
                     kind = self._format_of(source)
                     scan = self._scan(kind, source)
                 if not position:
                     findings.take_files(kind, [part])
-                findings.take_scan(scan)
+                findings.take_scan(scan, lines_before)
                 position, line = scan.next if kind.splittable else None, line + scan.lines
                 # The proven ranges lie end to end, and cover the file.
                 size = part.file.size

@@ -64,16 +64,24 @@ def test_each_bundle_run_twice(site, delivery, action):
 @pytest.mark.parametrize("after", [False, True])
 @pytest.mark.parametrize("action", NEW)
 def test_a_failure_at_every_call_of_publishing(site, action, after):
+    """An append also sets a file aside and archives the other, and a merge also deletes."""
     for call in count():
         table, fault = f"t{call}", Fault(call, after)
         site.load(site.put("old.csv", "id,name\n1,Ann\n2,Bob\n"), table)
-        delivery = site.put("new.csv", DELIVERY)
+        good, options = site.put(f"{call}/new.csv", DELIVERY), options_for(action)
+        if action == "append":
+            site.put(f"{call}/bad.csv", 'id,name\n4,"open\n')
+            options |= {"if_bad_file": "skip", "archive_to": site.inbox / "done"}
+        elif action == "merge":
+            options |= {"order_by": "name", "delete_when": "name=Gone"}
+            site.put(good, "id,name\n2,Bz\n3,Cy\n4,Gone\n")
+        new = [(1, "Ann"), (2, "Bz"), (3, "Cy")] if action == "merge" else NEW[action]
         with site.harness.failing(fault), suppress(LoadError):
-            site.load(delivery, table, **options_for(action))
-            assert site.rows(table) == NEW[action]
-        assert site.rows(table) in (OLD, NEW[action])
-        site.load(delivery, table, **options_for(action))
-        assert site.rows(table) == NEW[action]
+            site.load(good.parent, table, **options)
+            assert site.rows(table) == new
+        assert site.rows(table) == new or (site.rows(table) == OLD and good.exists())
+        site.load(good.parent, table, **options)
+        assert (site.rows(table), good.exists()) == (new, action != "append")
         if not fault.fired:
             break
     assert call > 3

@@ -43,6 +43,33 @@ def _run(site, words, patience):
 
 
 @pytest.mark.slow
+def test_kills_with_a_bad_file_and_an_archive(site):
+    chance, seconds, kills, rows = random.Random(7), None, 0, []
+    done = site.inbox.parent / "done"
+    options = {"if_bad_file": "skip", "archive_to": done}
+    for number in range(10 * KILLS + 1):
+        for part in range(3):
+            site.put(f"{number}-{part}.csv", f"id,text\n{number},{part}x\n")
+            rows.append((number, f"{part}x"))
+        site.put(f"bad-{number}.csv", f"id,text\n{number},x\n1\n2,y\n")
+        patience = seconds and chance.uniform(0, seconds)
+        if took := _run(site, site.words(**options), patience):
+            seconds = took
+        else:
+            assert len(site.rows()) in (len(rows) - 3, len(rows))
+            kills += 1
+            site.load(**options)
+        assert site.rows() == sorted(rows, key=repr)
+        assert (len(list(done.iterdir())), len(list(site.inbox.iterdir()))) == (
+            len(rows),
+            number + 1,
+        )
+        if kills == KILLS:
+            break
+    assert kills == KILLS
+
+
+@pytest.mark.slow
 def test_kills(site):
     chance, outcomes, rows = random.Random(7), Counter(), []
     seconds = dict.fromkeys(range(len(_ACTIONS)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import duckdb
 
-from beamload.transforms.records.errors import RaceError
+from beamload.transforms.records.errors import LoadError, RaceError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.duckdb.connection import Connection
@@ -79,7 +79,13 @@ class DuckTable:
                         f"The column {column.name} of {self.name} was changed while this load "
                         "was reading, so nothing was loaded. Run it again."
                     )
-                self._alter(f"ALTER {name} TYPE {sql_type(column)}")
+                try:
+                    self._alter(f"ALTER {name} TYPE {sql_type(column)}")
+                except duckdb.ConversionException:
+                    raise LoadError(
+                        f"The input needs {sql_type(column)} in the column {column.name} of "
+                        f"{self.name}, whose own values that cannot hold. Alter it to VARCHAR."
+                    ) from None
             if _is_relaxed(before, column):
                 self._alter(f"ALTER {name} DROP NOT NULL")
 
