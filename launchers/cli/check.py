@@ -54,7 +54,7 @@ def check(
         with running.progress_bar():
             found = check(sources, to, table, **options)
     except LoadError as error:
-        found = getattr(error, "report", None)
+        found = error.report
         if as_json and not found:
             click.echo(json.dumps({"error": str(error)}))
         raise
@@ -74,6 +74,8 @@ def _show(found: dict[str, Any]) -> None:
     if columns:
         read, files = plural(found["rows_read"], "row"), plural(found["files"], "file")
         say(f"Read {read} from {files}; {found['rows_rejected']:,} would be rejected.")
+        if found["rows_dropped"]:
+            say(f"--where would drop {plural(found['rows_dropped'], 'row')}.")
         for description, uri in found["formats"].items():
             say(f"  {uri}: {description}")
         say()

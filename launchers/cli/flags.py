@@ -15,7 +15,9 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 # In the order of the help. An option goes under the first model that has it.
 _SECTIONS = {
+    "WatchOptions": "Watching",
     "ReadOptions": "Reading",
+    "ShapeOptions": "Shaping",
     "LoadOptions": "Shaping",
     "WriteOptions": "Writing",
     "LedgerOptions": "Writing",

@@ -69,10 +69,13 @@ class Arguments(TypedDict, total=False):
     query_band: Sequence[str]
     quote: str
     records_path: str
+    reject_values: bool
     rejects: str | PathLike[str]
+    require: Sequence[str]
     require_partition_filter: bool
     schema: Any
     schema_strategy: Literal["update", "relax", "strict"]
+    select: str
     sheet: str
     skip_leading_rows: int
     skip_trailing_rows: int
@@ -84,4 +87,5 @@ class Arguments(TypedDict, total=False):
     transform_on: Literal["rows", "batches"]
     transform_schema: Any
     truncate_nanoseconds: bool
+    where: str
     work_database: str

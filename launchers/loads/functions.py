@@ -8,12 +8,12 @@ from typing import Any, TypeVar, Unpack
 from beamload.launchers.loads.arguments import Arguments
 from beamload.launchers.loads.place import Place, spelled
 from beamload.launchers.loads.running import run_check, run_loads
-from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS
+from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, LoadOptions
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms.loading.checking import Check
 from beamload.transforms.loading.request import Location, Sources
 from beamload.transforms.options.base import flag
-from beamload.transforms.records.errors import BeamloadError, LoadError
+from beamload.transforms.records.errors import BeamloadError, LoadError, UsageError
 from beamload.transforms.records.report import LoadReport
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,7 +51,7 @@ def load(
     try:
         reports = run_loads([wanted], place, fspath(report) if report else None)
     except BeamloadError as error:
-        vars(error)["report"] = error.reports[0]
+        error.report = error.reports[0]
         raise
     return reports[0] if reports else LoadReport(wanted.request.warehouse.name, "skipped", "")
 
@@ -68,11 +68,14 @@ def check(
     If that load would fail it raises `LoadError`, whose `report` is the same.
     """
     place, values = _sorted_out(options, to)
+    named = {*values, *place.options}
+    if stray := sorted(named & {*LoadOptions.names(), "pushdown", "report"}):
+        raise UsageError(f"{flag(stray[0])} is for a load. Leave it out of a check.")
     wanted = Check.of(source, fspath(to) if to else None, table, **values)
     found = run_check(wanted, place, values.get("staging"))
     if found["error"]:
         error = LoadError(found["error"].replace("nothing was loaded", "a load would fail"))
-        vars(error)["report"] = found
+        error.report = found
         raise error
     return found
 

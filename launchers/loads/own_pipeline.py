@@ -29,7 +29,7 @@ from beamload.launchers.programs.processes import LAST_LINES, Steps
 from beamload.launchers.runners import job_names, servers
 from beamload.launchers.runners.cluster_watch import ClusterWatch
 from beamload.launchers.runners.engine_log import EngineLog
-from beamload.launchers.runners.engines import runner_name
+from beamload.launchers.runners.engines import KEEP_WORKERS_MILLIS, runner_name
 from beamload.launchers.runners.flink import MORE_BUFFERS
 from beamload.launchers.runners.settings import DataflowAccess, DataflowSettings, Following
 from beamload.pipelines.table_load import TableLoad
@@ -41,7 +41,6 @@ from beamload.transforms.records.errors import LoadError, UnavailableError, Usag
 Build = Callable[[beam.Pipeline], object]
 
 _BEAM_RUNNERS = {"direct": "FnApiRunner", "dataflow": "DataflowRunner"}
-_KEEP_WORKERS = "600000"
 _LARGEST_GRAPH = 10 * 10**6
 _SPARK_PATIENCE_SECONDS = 120
 _FLINK_TRIES = 3
@@ -109,8 +108,7 @@ class _Job:
         # It runs `pip freeze`, which is slow, and fails where there is no pip.
         self._flags.append("--experiments=disable_logging_submission_environment")
         if self.runner != "dataflow":
-            # Else Flink and Spark stop the workers after each step, and install them again.
-            self._flags.insert(0, f"--environment_cache_millis={_KEEP_WORKERS}")
+            self._flags.insert(0, f"--environment_cache_millis={KEEP_WORKERS_MILLIS}")
 
     @property
     def options(self) -> dict[str, Any]:

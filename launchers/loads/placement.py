@@ -64,6 +64,13 @@ def check_place(place: Place, needs: Needs) -> None:
     check_runner_options(runner, options)
 
 
+def sees_what_workers_see(place: Place, needs: Needs) -> bool:
+    """On a cluster's machines, a path may be a mount that this machine lacks."""
+    runner = runner_name(place.runner)
+    options = place.options | implied_options(runner, place.options, needs)
+    return workers_are_here(runner, options) or not any(map(stores.is_local, needs.locations))
+
+
 def implied_options(runner: str, given: Mapping[str, Any], needs: Needs) -> dict[str, Any]:
     if runner == "dataflow":
         staging = (needs.stagings[0] or "").rstrip("/")

@@ -10,7 +10,7 @@ from typing import Any
 
 from beamload.launchers.loads.apart import run_apart
 from beamload.launchers.loads.place import Place
-from beamload.launchers.loads.placement import Needs, check_place
+from beamload.launchers.loads.placement import Needs, check_place, sees_what_workers_see
 from beamload.launchers.loads.progress import progress_lines
 from beamload.launchers.programs.processes import Steps, Stopped
 from beamload.launchers.programs.signals import signals_as_exits
@@ -26,6 +26,7 @@ from beamload.transforms.staging.run import Run
 
 _log = logging.getLogger("beamload")
 
+_LOOK_SECONDS = 30
 _UNSURE = "A table has all of its load or none of it; `beamload history` shows which."
 
 
@@ -73,7 +74,7 @@ def run_loads(loads: Sequence[TableLoad], place: Place, report: str | None) -> l
                 needs = Needs.of(loads, report)
                 if place.needs_beam:
                     check_place(place, needs)
-                if not place.needs_beam or _are_idle(loads, place, steps):
+                if not place.needs_beam or _are_idle(loads, needs, place, steps):
                     return run_apart(here, steps)
                 from beamload.launchers.loads.own_pipeline import run_pipeline
 
@@ -127,9 +128,17 @@ def _steps(place: Place, advice: str = "") -> Iterator[Steps]:
         raise LoadError(f"The job {why}was cancelled.{advice}") from None
 
 
-def _are_idle(loads: Sequence[TableLoad], place: Place, steps: Steps) -> bool:
-    """A job that would find nothing new is not worth starting."""
-    return False
+def _are_idle(loads: Sequence[TableLoad], needs: Needs, place: Place, steps: Steps) -> bool:
+    """A job that would find nothing new is not worth starting. In doubt, it is started."""
+    if place.only_writes_job or not sees_what_workers_see(place, needs):
+        return False
+    briefly = Steps(steps.say, steps.stopping, min(_LOOK_SECONDS, place.timeout or _LOOK_SECONDS))
+    try:
+        return run_apart(lambda: all(load.is_idle() for load in loads), briefly)
+    except Exception as error:
+        steps.pause(0)
+        _log.debug("Cannot tell from here whether anything is new: %s", type(error).__name__)
+        return False
 
 
 @contextmanager

@@ -15,7 +15,7 @@ _RECORD = re.compile(
     r"|^\d\d/\d\d/\d\d [\d:]+ (DEBUG|INFO|WARN) |^(DEBUG|INFO):apache_beam\."
     r"|^(SLF4J|Using Spark's default log4j|Picked up JAVA_TOOL_OPTIONS)"
 )
-_REST_OF_RECORD = re.compile(r"\s|Caused by: |(\w+\.)+[\w$]*(Exception|Error)\b")
+_REST_OF_RECORD = re.compile(r"\s|Caused by: |This ensures that |(\w+\.)+[\w$]*(Exception|Error)\b")
 _FRAME = re.compile(r"\t+(at (\S*/)?(org\.apache|akka|java|jdk|scala|sun)\.|\.\.\. \d+ more)")
 
 

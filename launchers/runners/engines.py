@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 from beamload.transforms.records.errors import UsageError, excerpt
 
 RUNNERS = ("direct", "prism", "dataflow", "flink", "spark", "portable")
+# Else Flink and Spark stop the workers after each step, and start them again.
+KEEP_WORKERS_MILLIS = 600_000
 
 _SYNONYMS = {
     "fnapi": "direct",

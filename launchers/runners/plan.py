@@ -14,6 +14,7 @@ from beamload.launchers.programs.spelling import Spelling
 from beamload.launchers.programs.workspace import Workspace
 from beamload.launchers.runners import credentials, job_names, servers
 from beamload.launchers.runners.engines import (
+    KEEP_WORKERS_MILLIS,
     check_runner_options,
     default_environment,
     runner_name,
@@ -201,6 +202,9 @@ class Plan:
         uses_job_server = sdk != "java" or runner == "prism" or "job_endpoint" in values
         if runner != "direct" and uses_job_server:
             self._supply("environment_type", default_environment(runner, values))
+        if sdk == "python" and runner != "direct" and self.values["environment_type"] == "LOOPBACK":
+            # A worker that is stopped also prints tracebacks into the program's output.
+            self._supply("environment_cache_millis", KEEP_WORKERS_MILLIS)
         if runner == "direct" or "job_endpoint" in values:
             return
         folder = self.workspace.folder

@@ -67,7 +67,7 @@ def test_example(sdk, runner, tmp_path, temporary):
         assert squares(program, tmp_path, options, lines.append, runner=runner) == "30\n"
     assert addresses <= LOOPBACK and (addresses or runner not in ("flink", "spark"))
     assert list(temporary.iterdir()) == []
-    assert len(lines) < 40, "\n".join(lines)
+    assert len(lines) < 40 and "Traceback" not in str(lines), "\n".join(lines)
 
 
 def test_a_failure_on_flink_shows_its_cause_and_names_the_log(write):

@@ -10,7 +10,7 @@ import pytest
 
 from beamload.launchers import LoadError, UsageError, check, load
 from beamload.launchers.loads import apart, progress
-from tests.launchers import arguments
+from tests.launchers import arguments, engines
 from tests.launchers.waiting import until
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
@@ -40,6 +40,15 @@ def test_from_a_thread_and_inside_an_event_loop(database, tmp_path):
     assert (first.status, first.rows_loaded, len(database.rows("t"))) == ("loaded", 2, 2)
     assert asyncio.run(as_a_notebook_does()).status == "skipped"
     assert json.loads((tmp_path / "r.json").read_text())["status"] == "skipped"
+
+
+@pytest.mark.parametrize("runner", ["direct", pytest.param("prism", marks=pytest.mark.slow)])
+def test_a_plain_function_is_a_transform(database, runner):
+    options, factor = engines.engine_options(runner), 10
+    with ThreadPoolExecutor() as pool:
+        options["transform"] = lambda row: {"id": row["id"] * factor}
+        pool.submit(load, "t.csv", to=database.to, runner=runner, **options).result()
+    assert sorted(row["id"] for row in database.rows("t")) == [10, 20]
 
 
 def test_a_failure_has_its_report(database, write):

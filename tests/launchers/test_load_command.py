@@ -13,6 +13,8 @@ import pytest
 from click.shell_completion import BashComplete
 
 from beamload.launchers.cli import main
+from beamload.launchers.loads.place import Place
+from beamload.launchers.loads.placement import Needs, sees_what_workers_see
 from tests.support import Outcome, beamload, read
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
@@ -56,6 +58,14 @@ def test_the_summary_of_a_merge(write, database):
     shown = beamload("load", write("b.csv", "id,v\n1,2\n2,4\n3,1\n"), *merge, "-v").out
     assert "Inserted 1 row.\nUpdated 1 row.\nPassed over 1 row" in shown
     assert "b.csv: loaded, 3 rows" in shown
+
+
+def test_dropped_rows_are_shown(database):
+    assert "would drop 1 row" in beamload("check", "orders.csv", "--where=id > 1").out
+    assert (
+        "Dropped 1 row" in beamload("load", "orders.csv", "--to", database.to, "--where=id > 1").out
+    )
+    assert "is for a load" in beamload("check", "orders.csv", "--transform=f.py:f").err
 
 
 def test_quiet_and_verbose(database):
@@ -204,6 +214,22 @@ def test_a_load_in_this_process_needs_no_beam(database):
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "load", "orders.csv"]
     done = subprocess.run([*command, "--to", database.to], capture_output=True, text=True)
     assert "Loaded 2 rows" in done.stdout and "apache_beam" not in done.stderr
+
+
+def test_nothing_new_starts_no_job_and_imports_no_beam(database, dead_url):
+    words = "load", "orders.csv", "--to", database.to, "--report=report.json"
+    elsewhere = "--runner=flink", f"--flink_master={dead_url}", "--checkpointing_interval", "9"
+    beamload(*words)
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *words, *elsewhere]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Nothing new" in done.stdout and "apache_beam" not in done.stderr
+    assert "Did you mean" in beamload(*words, *elsewhere, "--paralelism=1").err
+
+
+def test_a_path_that_only_the_workers_may_have_is_not_taken_for_empty():
+    needs = Needs(("/mounted/inbox",), ("bigquery://p/d",), ("gs://b/s",))
+    flags = ["--flink_master=f.test:1", "--environment_type=PROCESS"]
+    assert not sees_what_workers_see(Place("flink", flags), needs)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
