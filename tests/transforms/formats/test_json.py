@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 import random
 from contextlib import suppress
 from datetime import UTC, date, datetime
@@ -13,7 +14,7 @@ from beamload.transforms.formats.blocks import Block
 from beamload.transforms.formats.json.documents import document_blocks
 from beamload.transforms.formats.json.records import sort_records
 from beamload.transforms.records.origins import Origins
-from beamload.transforms.values.json_text import parse_json
+from beamload.transforms.values.json_text import parse_json, to_json
 
 RECORDS = [{"id": 1, "who": {"name": "Zoë"}, "tags": ["a"]}, {"id": 2, "who": None, "tags": []}]
 LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
@@ -233,7 +234,12 @@ def test_a_wrong_or_missing_records_path_is_named(read):
 def test_damaged_records_are_judged_and_read_as_python_does():
     chance = random.Random(1)
     sound = json.dumps(
-        {"a": [1, -2.5e3, {"b": 'é\\"😀'}, []], "c": {"b": None, "a": {}}, "d": True}
+        {
+            "a": [1, -2.5e3, {"b": 'é\\"😀'}, []],
+            "c": {"b": None, "a": {}},
+            "d": True,
+            "e": [-math.inf, math.nan],
+        }
     )
     lines = []
     for _ in range(4000):
@@ -251,7 +257,7 @@ def test_damaged_records_are_judged_and_read_as_python_does():
     for key, (rows, values) in tree.records().members.items():
         for row, text in zip(rows, values.as_json().to_pylist(), strict=True):
             found[row][key] = parse_json(text)
-    assert found == list(expected.values())
+    assert found == [parse_json(to_json(record)) for record in expected.values()]
 
 
 def test_lines_whose_faults_make_up_for_each_other_are_rejects(read):

@@ -259,7 +259,7 @@ def _blocks(source: Input) -> Iterator[_Block]:
 
 def _next_block(source: Input) -> int:
     """Where the first block in a range seems to start: after a sync marker."""
-    part, stream = source
+    part, stream = source.part, source.stream
     with _explained(part.file.uri):
         header = _header(stream)
     position = max(part.start, header.size + 1) - _SYNC_SIZE

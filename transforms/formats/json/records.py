@@ -61,6 +61,12 @@ def _objects(block: Block) -> Any:
     with suppress(*_REFUSED):
         if len(_DECODER.decode_lines(block.content)) == len(block):
             return np.ones(len(block), bool)
+    # Python writes these. An empty array is valid in just the same places.
+    text = data = bytes(block.content)
+    for word in (b"-Infinity", b"Infinity", b"NaN"):
+        text = text.replace(word, b"[%b]" % (b" " * (len(word) - 2)))
+    if text != data:
+        return _objects(Block(text, block.offsets - block.offsets[0], block.origins))
     filled = np.diff(block.offsets) > 2
     if not filled.all():
         filled[filled] = _objects(block.filter(filled))
