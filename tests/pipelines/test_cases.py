@@ -15,7 +15,6 @@ from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 CASES = sorted(path.parent for path in Path(__file__).parents[1].glob("cases/*/expected.json"))
 FAILING = {
     *("csv_oracle_timestamps", "csv_shards_names_in_first", "csv_short_years_settled"),
-    *("json_envelope", "json_envelope_nested", "json_mongo_extended", "jsonl_iso_times"),
 }
 _PARSERS = {
     "NUMERIC": lambda value: Decimal(str(value)),

@@ -129,7 +129,7 @@ def _members(source: Input, context: Context, scan: Scan) -> Iterator[tuple[Form
             with SpooledTemporaryFile(4 * BLOCK_SIZE) as stream:
                 with archive.open(entry) as packed:
                     pieces = iter(partial(packed.read, 1 << 20), b"")
-                    for piece in unpacked(source.stream, str(entry.header_offset), pieces):
+                    for piece in unpacked(source, str(entry.header_offset), pieces):
                         stream.write(piece)
                 yield (
                     format_of(member, stream, context),

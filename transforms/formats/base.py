@@ -43,6 +43,8 @@ class Input(NamedTuple):
     part: Part
     stream: BinaryIO
     """The whole file, seekable."""
+    memo: dict[Hashable, Any] | None = None
+    """Set where `read` follows `scan` at once: what the scan worked out, for it to use again."""
 
 
 class ReadAhead(io.BufferedReader):

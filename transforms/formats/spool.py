@@ -2,23 +2,21 @@
 
 import io
 import shutil
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import weakref
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from tempfile import SpooledTemporaryFile, gettempdir
 
-from beamload.transforms.formats.base import BLOCK_SIZE
-from beamload.transforms.stores import StoredFile
-from beamload.transforms.stores.base import RangedReader
+from beamload.transforms.formats.base import BLOCK_SIZE, Input
 
 _IN_MEMORY, _ON_DISK = 32 << 20, 1 << 30
 
 
-class Spool:
-    """For one thread, which closes it."""
-
+class _Spool:
     def __init__(self) -> None:
         self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self._places: dict[Hashable, range] = {}
 
     def pieces(self, key: Hashable, pieces: Iterable[bytes], *, anew: bool) -> Iterator[bytes]:
@@ -43,23 +41,12 @@ class Spool:
     def _room(self) -> int:
         return min(_ON_DISK, shutil.disk_usage(gettempdir()).free // 8)
 
-    def close(self) -> None:
-        with suppress(OSError):
-            self._file.close()
-
-
-class SpooledReader(RangedReader):
-    """A file's stream, if a scan and a reading share a spool."""
-
-    def __init__(self, file: StoredFile, fetch: Callable[[int, int], bytes], spool: Spool) -> None:
-        super().__init__(file.size, fetch)
-        self.uri, self.spool = file.uri, spool
-
 
 def unpacked(
-    stream: object, name: str, pieces: Iterable[bytes], *, anew: bool = False
+    source: Input, name: str, pieces: Iterable[bytes], *, anew: bool = False
 ) -> Iterator[bytes]:
-    """What the lazy `pieces` of a stream yield, but from its spool if they were seen before."""
-    if isinstance(stream, SpooledReader):
-        return stream.spool.pieces((stream.uri, name), pieces, anew=anew)
-    return iter(pieces)
+    """What the lazy `pieces` of an input yield, but from its memo if they were seen before."""
+    if source.memo is None:
+        return iter(pieces)
+    spool: _Spool = source.memo.get(_Spool) or source.memo.setdefault(_Spool, _Spool())
+    return spool.pieces((source.part.file.uri, name), pieces, anew=anew)

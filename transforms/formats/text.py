@@ -127,7 +127,7 @@ class Text:
 
     def lines(self, source: Input, skip: int, first_line: int) -> Iterator[Block]:
         """Like `blocks`, for one input."""
-        part, stream = source
+        part, stream = source.part, source.stream
         position, line = (
             (part.start, part.line or 1) if part.start else (self.mark + skip, first_line)
         )
@@ -137,7 +137,7 @@ class Text:
             return min(abs(part.end - place) + 4096, _READ_SIZE) if self.seekable else BLOCK_SIZE
 
         pieces = self.pieces(part.file, stream, position if self.seekable else 0, size_at)
-        pieces = unpacked(source.stream, "", pieces) if self.compression else pieces
+        pieces = unpacked(source, "", pieces) if self.compression else pieces
         rest, unwanted = b"", 0 if self.seekable else skip
         for piece in pieces:
             data = rest + piece[unwanted:] if rest or unwanted else piece

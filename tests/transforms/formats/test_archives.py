@@ -14,7 +14,6 @@ import pytest
 from beamload.transforms import LoadError
 from beamload.transforms.formats import format_of
 from beamload.transforms.formats.base import Context, Input, Part
-from beamload.transforms.formats.spool import Spool, SpooledReader
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.schema.binding import Binder
 from beamload.transforms.stores import StoredFile
@@ -156,12 +155,11 @@ def test_an_archive_that_expands_too_far_is_not_unpacked(read):
     ids=["gzip", "zip", "xlsx"],
 )
 def test_reading_takes_what_the_scan_unpacked(monkeypatch, content):
-    file, context, spool = StoredFile("a", len(content), ""), Context(ReadOptions()), Spool()
-    source = Input(Part(file, 0, file.size), SpooledReader(file, lambda a, b: content[a:b], spool))
+    file, context = StoredFile("a", len(content), ""), Context(ReadOptions())
+    source = Input(Part(file, 0, file.size), io.BytesIO(content), {})
     kind = format_of(file, source.stream, context)
     rules = Binder().bind(list(kind.scan([source], context).profiles.values()))
     for unpacker in ("zipfile.ZipExtFile.read", "subprocess.run", "isal.igzip.IGzipFile.read"):
         monkeypatch.setattr(unpacker, lambda *_, **__: pytest.fail("Unpacked again"))
     (decoded,) = kind.read([source], rules, context, regular=True)
-    spool.close()
     assert decoded.arrays[0].to_pylist() == [1]

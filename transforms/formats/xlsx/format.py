@@ -94,7 +94,7 @@ def _sheet(source: Input, context: Context, *, anew: bool = False) -> Iterator[_
     last_texts: list[int] = []
     with TemporaryFile() as text:
         pieces = _as_csv(source, context.options, last_texts)
-        text.writelines(unpacked(source.stream, "", pieces, anew=anew))
+        text.writelines(unpacked(source, "", pieces, anew=anew))
         file = source.part.file._replace(size=text.tell())
         context = replace(context, options=context.options.model_copy(update=_AS_WRITTEN))
         kind = Csv.of(file, text, context, tuple(to_csv.LINE_ENDS.items()))
