@@ -89,7 +89,7 @@ class Archive(Format):
                 total.tally.absorb(scan.tally)
                 total.odd_values.absorb(scan.odd_values)
                 total.regular &= scan.regular
-                total.decimal_commas |= kind.suggests_decimal_commas
+                total.decimal_commas |= scan.decimal_commas
                 counted += 1
             if not counted:
                 total.tally.note("the archive has no data files.", source.part.file.uri)

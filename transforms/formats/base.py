@@ -99,7 +99,7 @@ class Scan:
     """Every record is as the format's quickest way of reading assumes."""
     tally: Tally = field(default_factory=Tally)
     decimal_commas: bool = False
-    """Like `Format.suggests_decimal_commas`, for the files in an archive."""
+    """The files have semicolons, so 1.234 may be a thousand and more."""
     odd_values: OddValues = field(default_factory=OddValues)
     # Of a single input only:
     first: int = 0

@@ -130,6 +130,7 @@ class Csv(Format):
         scan = Scan({self.dialect.keys: profiler.profile}, first=part.start)
         if not self.dialect.keys:
             return Scan()
+        scan.decimal_commas = self.suggests_decimal_commas
         first_line = (part.line or 1) if part.start else 1
         scan.lines = 0 if part.start else self.dialect.data_line - 1
         end = self.text.end_of(part)

@@ -120,9 +120,7 @@ class Splitter:
             raise _unclosed(held[0], "before the end of the file")
 
     def _by_pairs(self, lines: Block) -> Indices:
-        quotes = np.frombuffer(lines.content, np.uint8) == ord(self.grammar.dialect.quote or "\xff")
-        odd = np.logical_xor.reduceat(quotes, lines.offsets[:-1] - lines.offsets[0])
-        return np.flatnonzero(np.append(True, ~np.logical_xor.accumulate(odd)))
+        return np.flatnonzero(~lines.odd_before(ord(self.grammar.dialect.quote or "\xff")))
 
     def _checked_pairs(self, lines: Block, wanted: str | None) -> tuple[Indices, Any] | None:
         """Guesses that all quotes are those of fields. None if they are not."""
