@@ -32,6 +32,8 @@ ABOVE = [
     '# a, b, c, d\n# it said,"hi\n',
     "#a,b,c,d\n",
     "// made by a tool\n",
+    "H,20240401,FEED\n",
+    "Account,123,Currency,EUR\n\n",
     "# note\n" * 60,
     "Weather\n=======\n",
     "Where,,Amounts,\n",
@@ -67,6 +69,7 @@ BELOW = [
     "Row count: 3,,,\n",
     "Total records,3\n",
     "TRAILER,3\n",
+    "T,3\n",
     "*** End of report ***\n",
     ",,,\nSource: the weather office,,,\n",
     "\nFigures may be revised later.\nAsk us\n",
@@ -76,7 +79,7 @@ BELOW = [
     "\x1a",
     "\x1a\r\n",
 ]
-SEPARATORS = ["\x01", "\x1f", "~", "^", "||", "~|~", "|~|", "::", "@@", "§", "¦", "#|#", " "]
+SEPARATORS = ["\x01", "\x1f", "~", "^", "||", "~|~", "|~|", "::", "@@", "§", "¦", "#|#", "<|>", " "]
 SAME = [
     *(above + TABLE for above in ABOVE),
     *(HEAD + under + BODY for under in UNDER),
@@ -90,6 +93,7 @@ SAME = [
     HEAD.replace("\n", ",\n") + BODY,
     HEAD.replace("day", "day,") + BODY,
     "".join(f"Weather report\n{HEAD},,mm,km/h\n{row}\n" for row in BODY.splitlines()),
+    TABLE.replace("Elm", "# page two\nElm"),
     "# first\n" + TABLE.replace("Elm", "# later, again\nElm"),
     "Weather;;;\n" + (TABLE + BELOW[0]).replace(",", ";").replace(".", ","),
     " site | day | rain | wind\n------+-----+------+-----\n"
@@ -164,6 +168,7 @@ def test_a_file_that_breaks_off_has_no_footer(read, last):
         (HEAD + "Ort,Tag,Regen,Sturm\n" + BODY, {}, "line 2 .*--skip-leading-rows 2"),
         ("Duty list,\nname,team\nAl,red\n", {}, "line 2 .*--skip-leading-rows 2"),
         ("item,36,38,40\nhat,1,5,2\ncap,3,3,9\n", {}, "line 1 looks like data"),
+        ("1,none yet\n2,7\n3,8\n4,9\n", {}, "line 1 looks like data"),
         (BODY, {"schema": "site,day:DATE"}, "line 1 looks like data.*--no-header"),
         ("id,price\n1,2,50\n2,3,75\n", {}, "line 1: the header has 2 fields and every row has 3"),
         ('a|b|c\n1|"x|2\n3|y|4\n5|z"|6\n', {}, "line 2: a quote joins lines"),

@@ -26,6 +26,7 @@ _SURE_COUNT = re.compile(
 _REMARK = re.compile(
     rf"(?i)\W*(\d[\d,.]* {_ROWS}|((total|number of|no\. of) )?({_ROWS}( ?count)?|count|total)\W+\d"
     r"|(end of|copyright|confidential|page \d|(report )?(generated|printed|exported|created))\b"
+    r"|(downloaded|extracted|retrieved)\b|t \d+$"
     r"|(sources?|notes?|elapsed|completion time|run date)\s*:"
     r"|(trailer|trl|footer|eof|end)\b[\W\d]*$)|©|\*"
 )
@@ -157,16 +158,18 @@ class Tail:
                 return "footer"
             if label and (0 in broken or short) and (broken or not label["more"]):
                 return "footer"
-        if not short and not starts_as_data and (total := self._total(row, above, label)):
+        if not short and not starts_as_data and (total := self._total(row, above, label, kinds)):
             return total
         if len(row.filled) <= 2 and (short or lone) and not row.agreeing(kinds):
             gaps = [upper.next_line < lower.line for lower, upper in pairwise([row, *above[:2]])]
-            prose = len(text.split()) > 2 and (0 in broken or gaps == [True, False])
+            prose = [len(text.split()) > 2, 0 in broken, gaps == [True, False]].count(True) > 1
             return "footer" if prose else "misfit" if broken and not short else "stray"
         misfit = len(broken) > 1 and len(above) > 1 and not row.agreeing(kinds)
         return "misfit" if misfit and len(row.cells) == width else ""
 
-    def _total(self, row: Row, above: list[Row], label: re.Match[str] | None) -> str:
+    def _total(
+        self, row: Row, above: list[Row], label: re.Match[str] | None, kinds: dict[int, str]
+    ) -> str:
         """Whether the row's numbers are the sums of those above, as far as these are at hand."""
         rows = (other for other in self._filled() if other.line < row.line)
         every = [
@@ -178,6 +181,7 @@ class Tail:
         if not every or not places:
             return ""
         unlabelled = not row.cells[0].strip() and all(other.cells[0].strip() for other in above)
+        unlabelled |= 0 in row.breaking(kinds)
         plain = label and not label["more"] and not label["vague"]
         adding, least, ample = 0, False, False
         for place in places:
@@ -186,7 +190,7 @@ class Tail:
             marks = re.findall(r"[.,](?!\d{3}\b)", " ".join([row.cells[place], *cells]))
             mark = marks[0] if marks else "."
             total, values = _amount(row.cells[place], mark), [_amount(c, mark) for c in cells]
-            sums = [sum(values), *[len(every)] * bool(label and label["vague"])]
+            sums = [sum(values), *[len(every)] * bool(label and (label["vague"] or not values))]
             adding += any(total and math.isclose(total, s, abs_tol=0.005) for s in sums)
             least |= bool(values) and (total >= max(values) or min(values) < 0)
             ample |= bool(values) and total > 0 and total >= sum(map(abs, values))

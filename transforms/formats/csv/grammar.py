@@ -86,6 +86,9 @@ class Grammar:
             # Without a space, and with fields, it may be a record such as `#12,x`.
             patterns.append(f"{literal(mark)}(?:[ #].*|[^{self.separator}]*)")
             starts[mark[0]] = True
+        elif len(dialect.keys) > 1:
+            patterns.append(f"# [^{self.separator}]*")
+            starts[ord("#"), ord(" ")] = True
         return starts, "|".join(patterns)
 
     def headings(self, block: Block) -> Any:

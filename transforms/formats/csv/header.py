@@ -11,6 +11,7 @@ from beamload.transforms.records.errors import excerpt, plural
 from beamload.transforms.schema.forms import TEXT
 from beamload.transforms.schema.names import name_key
 
+_MOST_SETTINGS = 20
 _YEAR = re.compile(r"\s*(19|20)\d\d\s*")
 _UNIT = re.compile(
     r"(?i)(?!#?n/[ad]$)(?:[(\[<].*[)\]>]|\w{0,4}[/%°$€£¥²³µ^].{0,7}|[ymd]{2,4}\W[ymd]{2}.*"
@@ -63,6 +64,9 @@ def find_header(rows: Sequence[Row], options: ReadOptions, known: Sequence[str])
     named = any(name_key(cell) in keys for cell in top.filled[:9]) if keys else False
     if not named and (value := _value_in(top, table[place + 1 :])):
         return _headless(header, value, known)
+    starts_as_data = 0 in top.agreeing(typed_columns(table[place + 1 :], 1))
+    if starts_as_data and not named and not _YEAR.fullmatch(top.cells[0]):
+        header.problem = _like_data(top, top.cells[0])
     return _under_rules(_further_rows(_under_rules(header), named=named))
 
 
@@ -92,10 +96,11 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
         worded = len(row.cells) != width or re.match(r"\W\W?\s|##", row.text)
         if COMMENT.match(row.text) and worded and (row.is_spaced or COMMENT.match(following.text)):
             return True
-        return narrow(row) or row.extent > width or (width == 1 and row.text.startswith("# "))
+        other_width = len(row.cells) < min(width, widest) or row.extent > width
+        return narrow(row) or other_width or (width == 1 and row.text.startswith("# "))
 
     place = len(list(takewhile(lambda pair: unlike(*pair), pairwise(rows))))
-    if widest == 2:
+    if widest <= 2 or set(rows[0].kinds.values()) - {TEXT}:
         place = _after_settings(rows) or place
     if not place:
         return 0, ""
@@ -122,14 +127,14 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
 
 
 def _after_settings(rows: list[Row]) -> int:
-    """Pairs of a name and a value above a table of two columns have its width."""
-    for place in range(1, len(rows) - 1):
-        if rows[place - 1].next_line < rows[place].line and rows[place].cells != rows[0].cells:
+    """Names and values above a table may have its width, but a blank row sets them off."""
+    for place, row in enumerate(rows[1:-1], 1):
+        if rows[place - 1].next_line < row.line and row.cells != rows[0].cells:
             typed = typed_columns(rows[place + 1 :])
-            data = place > 1 and all(row.agreeing(typed) for row in rows[1:place])
-            if typed and len(rows[place].breaking(typed)) == len(typed) and not data:
-                return place * (not rows[1].breaking(typed) or place == 1 or len(typed) > 1)
-            break
+            # Or is it a second table, or units under a header?
+            data = place > 1 and all(other.agreeing(typed) for other in rows[1:place])
+            heads = len(row.breaking(typed)) == len(typed) > 0 and place <= _MOST_SETTINGS
+            return place * (heads and not data and not any(map(_UNIT.fullmatch, row.filled[1:])))
     return 0
 
 
@@ -145,6 +150,13 @@ def _either(first: Row, second: Row) -> str:
         f"line {second.line + 1} may be the header, a row of units or data. If it names the "
         f"columns pass --skip-leading-rows {second.line + 1}; if it is data, --skip-leading-rows "
         f"{first.line + 1}; else add --no-header and --schema to the former"
+    )
+
+
+def _like_data(row: Row, value: str) -> str:
+    return (
+        f"line {row.line + 1} looks like data, not a header: it has {excerpt(value)}. Pass "
+        f"--no-header, or --skip-leading-rows {row.line + 1} if it is the header"
     )
 
 
@@ -184,10 +196,7 @@ def _headless(header: Header, value: str, known: Sequence[str]) -> Header:
     where = f"line {row.line + 1}"
     header.problem = ""
     if not all(re.fullmatch(r"column_\d+", name) for name in known) or _counts_up(row):
-        header.problem = (
-            f"{where} looks like data, not a header: it has {excerpt(value)}. Pass --no-header, "
-            f"or --skip-leading-rows {row.line + 1} if it is the header"
-        )
+        header.problem = _like_data(row, value)
     header.notes.append(
         f"{where} is data, so the columns are column_1, …. Name them with --no-header and --schema."
     )

@@ -25,7 +25,7 @@ from beamload.transforms.schema.profile import MAX_COLUMNS
 
 _SAMPLE_ROWS, _SAMPLE_LINES = 100, 1000
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
-_MARKS = re.compile(r"[|~^¦§þ\x01\x02\x14\x1c-\x1f:;,#@*!$%&]+")
+_MARKS = re.compile(r"[|~^¦§þ\x01\x02\x14\x1c-\x1f:;,#@*!$%&<>]+")
 _RARE = re.compile(r"[|~^¦§þ\x01\x02\x14\x1c-\x1f]+")
 
 
@@ -139,9 +139,9 @@ class Sample:
         if tables:
             return next(iter(tables.values()))
         single = readings.get(usual) or self.best(replace(base, delimiter=usual))
-        # Spaces and colons are in any text, so they count only between values of several types.
+        # These marks are in any text, so they count only between values of several types.
         if single.header.body and kind(single.header.body[0].text) == TEXT:
-            for mark in ": ":
+            for mark in ":*#@ ":
                 reading = self.read(replace(base, delimiter=mark))
                 typed = typed_columns(reading.header.body, 1)
                 if len(typed) > 1 and reading.header.row and _is_plain_table(reading):
@@ -218,7 +218,14 @@ def _rare_separators(lines: list[str]) -> list[str]:
         for run, count in runs.most_common(4)
         if count > 1
         and run not in DELIMITERS
-        and (_RARE.fullmatch(run) or (len(run) > 1 and run == run[::-1] and run[0] not in ",;"))
+        and (
+            _RARE.fullmatch(run)
+            or (
+                len(run) > 1
+                and run.replace(">", "<") == run[::-1].replace(">", "<")
+                and run[0] not in ",;"
+            )
+        )
     ]
 
 
