@@ -13,9 +13,6 @@ from tests.support import as_flags, beamload
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
 CASES = sorted(path.parent for path in Path(__file__).parents[1].glob("cases/*/expected.json"))
-FAILING = {
-    *("csv_oracle_timestamps", "csv_shards_names_in_first", "csv_short_years_settled"),
-}
 _PARSERS = {
     "NUMERIC": lambda value: Decimal(str(value)),
     "BIGNUMERIC": lambda value: Decimal(str(value)),
@@ -40,9 +37,7 @@ def loaded_value(value, column):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_case(case, tmp_path, request):
-    if case.name in FAILING:
-        request.applymarker(pytest.mark.xfail(strict=False))
+def test_case(case, tmp_path):
     expected = json.loads((case / "expected.json").read_text())
     options = {k: v for k, v in expected.get("args", {}).items() if k != "layout"}
     database = DuckDBHarness(tmp_path / "w.duckdb")

@@ -252,7 +252,6 @@ def test_a_stray_quote_costs_one_row_if_the_next_are_plainly_whole(read, split_s
     assert (result["a"], [reject.line for reject in result.rejects]) == ([1, 3, 4], [3])
 
 
-@pytest.mark.xfail(strict=False)
 @pytest.mark.parametrize("split_size", [900, None])
 @pytest.mark.parametrize("word", ["n/a", "#N/A", "pending"])
 def test_a_lone_odd_value_is_pointed_out(read, word, split_size):

@@ -162,7 +162,8 @@ class Tail:
             return total
         if len(row.filled) <= 2 and (short or lone) and not row.agreeing(kinds):
             gaps = [upper.next_line < lower.line for lower, upper in pairwise([row, *above[:2]])]
-            prose = [len(text.split()) > 2, 0 in broken, gaps == [True, False]].count(True) > 1
+            signs = (0 in broken) + (gaps == [True, False])
+            prose = signs and len(text.split()) + signs > 3
             return "footer" if prose else "misfit" if broken and not short else "stray"
         misfit = len(broken) > 1 and len(above) > 1 and not row.agreeing(kinds)
         return "misfit" if misfit and len(row.cells) == width else ""

@@ -134,7 +134,8 @@ def _after_settings(rows: list[Row]) -> int:
             # Or is it a second table, or units under a header?
             data = place > 1 and all(other.agreeing(typed) for other in rows[1:place])
             heads = len(row.breaking(typed)) == len(typed) > 0 and place <= _MOST_SETTINGS
-            return place * (heads and not data and not any(map(_UNIT.fullmatch, row.filled[1:])))
+            units = all(_UNIT.fullmatch(row.cells[p].strip()) for p in row.breaking(typed))
+            return place * (heads and not data and not units)
     return 0
 
 
