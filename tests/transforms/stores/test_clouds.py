@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import os
+import time
 import traceback
 
 import pytest
@@ -103,6 +104,26 @@ def test_folder_markers_are_not_files(gcs, azurite):
 def test_the_gcs_client_fetches_no_bucket_for_its_traces(gcs):
     assert gcs.client._bucket_metadata_cache is not None
     assert stores.store_for(gcs.uri(), ACCESS)._client._bucket_metadata_cache is None
+
+
+def test_gcs_moves_one_generation_within_the_service(gcs, proxy):
+    old = stores.require(gcs.put("a", b"old"), ACCESS)
+    [new] = listed(gcs.put("a", b"new"))
+    assert abs(listed(gcs.uri())[0].modified - time.time()) < 3600
+    wire = proxy(gcs)
+    store = stores.store_for(gcs.uri(), ACCESS)
+    with pytest.raises(LoadError, match="was changed or removed"):
+        store.move_version(old, gcs.uri("b"))
+    # The emulator overlooks the conditions of a copy and of a deletion.
+    wire.fail(412, "rewriteTo/.*/taken")
+    with pytest.raises(stores.Changed):
+        store.move_version(new, gcs.put("taken", b"other"))
+    wire.reset()
+    store.move_version(new, gcs.uri("b"))
+    copy, delete = (request.path for request in wire.requests)
+    assert f"sourceGeneration={new.version}" in copy and "ifGenerationMatch=0" in copy
+    assert f"ifGenerationMatch={new.version}" in delete
+    assert gcs.names() == ["b", "taken"]
 
 
 def test_the_gcs_emulator_may_be_given_without_a_scheme(gcs):

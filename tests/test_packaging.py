@@ -1,0 +1,58 @@
+"""pyproject.toml declares what the code imports, and each with a floor."""
+
+import ast
+import re
+import sys
+import tomllib
+from functools import cache
+from importlib.metadata import distribution
+from itertools import chain
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+REQUIRED = [*PROJECT["dependencies"], *chain(*PROJECT["optional-dependencies"].values())]
+# In Python from 3.14 on, or only in the extra of its name.
+NOT_INSTALLED = {"compression": "backports.zstd", "airflow": "apache-airflow"}
+
+
+def name_of(requirement):
+    return re.match(r"[\w.-]+", requirement)[0]
+
+
+def imports():
+    for path in (
+        p for top in ("launchers", "pipelines", "transforms") for p in (ROOT / top).rglob("*.py")
+    ):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@cache
+def modules_of(name):
+    """Not the namespaces, such as google.cloud, which packages share."""
+    paths = (str(path) for path in distribution(name).files if path.suffix in (".py", ".so"))
+    return {re.sub(r"(/__init__)?\.[^/]*$", "", path).replace("/", ".") for path in paths}
+
+
+def provider(imported):
+    parts = imported.split(".")
+    if parts[0] in NOT_INSTALLED:
+        return NOT_INSTALLED[parts[0]]
+    parents = {".".join(parts[:end]) for end in range(1, len(parts) + 1)}
+    installed = (name for name in map(name_of, REQUIRED) if name not in NOT_INSTALLED.values())
+    return next((name for name in installed if parents & modules_of(name)), None)
+
+
+def test_every_import_is_declared():
+    ours = {"beamload", "backports", *sys.stdlib_module_names}
+    foreign = {name for name in imports() if name.split(".")[0] not in ours}
+    assert len(foreign) > 50
+    assert sorted(name for name in foreign if not provider(name)) == []
+
+
+def test_every_dependency_has_a_floor():
+    assert [requirement for requirement in REQUIRED if ">=" not in requirement] == []
