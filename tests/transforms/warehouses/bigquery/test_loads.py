@@ -11,7 +11,8 @@ import pytest
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.warehouses.bigquery import staged
-from tests.transforms.warehouses.bigquery.loading import LEDGER, TURN, edit, jobs, pretend
+from tests.transforms.warehouses import bigquery_harness
+from tests.transforms.warehouses.bigquery.loading import LEDGER, TURN, Loader, edit, jobs, pretend
 
 JAN_1, JAN_2, FEB_1 = date(2024, 1, 1), date(2024, 1, 2), date(2024, 2, 1)
 KEY = "projects/p/locations/us/keyRings/r/cryptoKeys/k"
@@ -279,6 +280,15 @@ def test_a_bucket_elsewhere_gets_a_note(load, gcs, proxy):
 def test_a_staging_folder_that_bigquery_would_misread_is_refused(load, folder):
     with pytest.raises(UsageError, match=r"no \* or // in them. Give --staging another"):
         load.warehouse().check(f"gs://bucket/{folder}")
+
+
+def test_a_table_that_a_copy_replaced_does_not_expire(request, tmp_path):
+    """This one runs on the service too, whose documents leave the question open."""
+    with bigquery_harness.harness(request) as harness:
+        load = Loader(harness.cloud, f"{tmp_path}/")
+        for text in "12":
+            load("j:JSON", [(text,)], if_exists="replace")
+        assert (load.rows(), harness.cloud.table("t").expires) == ([(2,)], None)
 
 
 @pytest.mark.parametrize("days", [None, 30])

@@ -47,9 +47,7 @@ def test_the_deletions_of_a_load_that_failed_count_for_nothing(load, csv, wire):
 
     def spoil_the_merge(request):
         if request.matches(TURN):
-            request.body = request.body.replace(
-                b"`t` AS _beamload_old USING", b"`x` AS _beamload_old USING"
-            )
+            request.body = request.body.replace(b"; MERGE `local`", b"; MERGE `other`")
 
     wire.rule(spoil_the_merge)
     with pytest.raises(LoadError):
