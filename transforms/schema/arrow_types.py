@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import pyarrow as pa
@@ -16,6 +16,7 @@ from beamload.transforms.schema.columns import (
     Schema,
     decimal_column,
 )
+from beamload.transforms.schema.copying import replace
 
 _PLAIN = [
     (pa.types.is_null, "NULL"),

@@ -5,15 +5,17 @@ Types come from the declared schema, else from the existing table, else from all
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 
 from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.schema.columns import DECIMALS, Column, Schema
+from beamload.transforms.schema.copying import replace
 from beamload.transforms.schema.forms import Forms
 from beamload.transforms.schema.inference import (
     MOMENT_TYPES,
     NUMBER_TYPES,
+    OPEN_FORMS,
     AmbiguousError,
     Inferred,
     Spelling,
@@ -107,6 +109,9 @@ class Binder:
         return tuple(rules)
 
     def _with_shared_spellings(self, layout: Profile) -> Profile:
+        found = (forms.seen for place in layout.walk() for forms in (place.bare, place.strings))
+        if all(map(OPEN_FORMS.isdisjoint, found)):
+            return layout
         layout = Profile(layout.first).merge(layout)
         places = list(layout.walk())
         for siblings in ([place.bare for place in places], [place.strings for place in places]):
@@ -289,6 +294,8 @@ def _holds(known: Column, inferred: Column, values: Profile) -> bool:
 
 
 def _forms(profile: Profile) -> Forms:
+    if not profile.strings.seen:
+        return profile.bare
     forms = Forms()
     forms.merge(profile.bare)
     forms.merge(profile.strings)

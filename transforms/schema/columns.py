@@ -1,10 +1,12 @@
 """The column model, in BigQuery's vocabulary, and the Arrow type that carries each column."""
 
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import pyarrow as pa
+
+from beamload.transforms.schema.copying import replace
 
 Mode = Literal["NULLABLE", "REQUIRED", "REPEATED"]
 

@@ -1,12 +1,13 @@
 """What a table's columns become when rows of other columns are loaded into it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import zip_longest
 
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import Binder, Widen, find, widened
 from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.schema.copying import replace
 from beamload.transforms.schema.names import column_names, name_key
 from beamload.transforms.schema.profile import profile_of, source_of
 

@@ -69,7 +69,7 @@ class Forms:
     seen: dict[str, Seen] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return bool(self.kinds)
+        return not REMARKS.issuperset(self.seen)
 
     @property
     def kinds(self) -> set[str]:

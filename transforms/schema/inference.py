@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import excerpt
 from beamload.transforms.schema import forms as form_names
 from beamload.transforms.schema.columns import DECIMALS, Column, decimal_column
+from beamload.transforms.schema.copying import replace
 from beamload.transforms.schema.dates import format_order
 from beamload.transforms.schema.forms import DIGIT_DATE, NANOSECONDS, TEXT, Forms
 from beamload.transforms.schema.numbers import (
@@ -21,6 +22,8 @@ from beamload.transforms.schema.numbers import (
 NUMBER_TYPES = ("INT64", "NUMERIC", "BIGNUMERIC", "FLOAT64")
 MOMENT_TYPES = ("DATE", "DATETIME", "TIMESTAMP", "TIME")
 SPELLED_TYPES = (*NUMBER_TYPES, *MOMENT_TYPES, "BOOL")
+OPEN_FORMS = {"1,234", "1.234", "either"}
+"""Those that can be read in two ways."""
 _SEPARATORS = {name: form.separators for name, form in NUMBER_FORMS.items()} | EXPONENT_FORMS
 _NUMBERS = {*_SEPARATORS, "NaN", DIGIT_DATE}
 _STRING = Column("", "STRING")

@@ -30,11 +30,11 @@ def source_keys(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def is_unnamed(key: str) -> bool:
-    return bool(re.fullmatch(r"\0\d+", key))
+    return key[:1] == "\0" and key[1:].isdigit()
 
 
 def source_name(key: str) -> str:
-    return re.sub(r"\0\d+$", "", key)
+    return re.sub(r"\0\d+$", "", key) if "\0" in key else key
 
 
 @lru_cache(maxsize=1 << 16)
@@ -68,7 +68,7 @@ def likeness(key: str) -> tuple[str, str]:
 
 
 def is_made_from(name: str, source: str) -> bool:
-    return bool(re.fullmatch(rf"{re.escape(name_key(source))}(_\d+)?", name_key(name)))
+    return name_key(source) in (name_key(name), re.sub(r"_\d+$", "", name_key(name)))
 
 
 def column_names(
@@ -85,7 +85,7 @@ def column_names(
     if own <= set(sources) and others.isdisjoint(sources):
         remembering = []
     names: dict[int, str] = {}
-    for view in (str, str.casefold, likeness):
+    for view in (str, str.casefold, likeness) if remembering else ():
         columns, places = defaultdict(list), defaultdict(list)
         for column in remembering:
             columns[view(str(column.source_name))].append(column.name)

@@ -1,9 +1,10 @@
 """What the scan learns of a column, in a shape that merges across splits, files and formats."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.schema.copying import replace
 from beamload.transforms.schema.forms import Forms
 from beamload.transforms.schema.names import is_made_from, source_keys
 
