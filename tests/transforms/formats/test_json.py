@@ -247,14 +247,14 @@ def test_damaged_records_are_judged_and_read_as_python_does():
         lines.append(sound[:place] + new + sound[place + chance.randrange(2) :])
     lines += ['{"a":', "1}", "{}{}"]
     records = pa.array([f"{line}\n".encode() for line in lines])
-    tree, problems, _ = sort_records(Block.of(records, Origins.run("f", 1, len(lines))))
+    objects, problems, _ = sort_records(Block.of(records, Origins.run("f", 1, len(lines))))
     expected = {}
     for row, line in enumerate(lines):
         with suppress(ValueError):
             expected[row] = parse_json(line)
     assert problems.keys() == set(range(len(lines))) - expected.keys()
     found = [{} for _ in expected]
-    for key, (rows, values) in tree.records().members.items():
+    for key, (rows, values) in objects.members.items():
         for row, text in zip(rows, values.as_json().to_pylist(), strict=True):
             found[row][key] = parse_json(text)
     assert found == [parse_json(to_json(record)) for record in expected.values()]

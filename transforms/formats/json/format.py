@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import BinaryIO, Literal
@@ -24,6 +24,7 @@ from beamload.transforms.formats.json.documents import Path, document_blocks
 from beamload.transforms.formats.json.profile import JsonProfiler
 from beamload.transforms.formats.json.records import Sorted, is_object, sort_records
 from beamload.transforms.formats.json.tree import Tree, Values
+from beamload.transforms.formats.spool import unpacked
 from beamload.transforms.formats.text import PLAIN, Text, next_line_start
 from beamload.transforms.records.errors import LoadError, shown_name
 from beamload.transforms.schema.binding import Rule
@@ -32,6 +33,8 @@ from beamload.transforms.stores import StoredFile
 from beamload.transforms.values.rejecting import rejects_for
 
 _LAYOUTS = {"lines": "JSON Lines", "array": "a JSON array", "documents": "JSON objects"}
+_KEPT_MARKS = 3 << 20
+"""How much of its work a scan keeps for the reading, at some 40 bytes a mark."""
 _MOST_CELLS = 4 << 20
 """In a batch. Records that each have a few of many keys take far more room than their text."""
 
@@ -84,17 +87,19 @@ class Json(Format):
         # Any record may have any key, so all JSON files share one set of columns.
         scan = Scan({"json": profiler.profile}, first=source.part.start)
         scan.next = max(source.part.start, self.text.mark)
-        records, keys = 0, defaultdict[str, dict[str, None]](dict)
+        records, marks, keys = 0, 0, defaultdict[str, dict[str, None]](dict)
 
         def noted(source: Input) -> Input:
             scan.columns[source.part.file.uri] = ()
             return source
 
         for block in self._blocks(map(noted, chain([source], inputs))):
-            tree, problems, blank = sort_records(block)
+            objects, problems, blank = found = sort_records(block)
             scan.regular &= not (problems or blank)
-            if tree:
-                objects = tree.records()
+            if objects:
+                marks += len(objects.tree.places)
+                if source.memo is not None and marks <= _KEPT_MARKS:
+                    source.memo[_place(block)] = found
                 profiler.add(objects)
                 _note_keys(objects, keys)
             records, scan.next = records + len(block), block.end
@@ -109,12 +114,16 @@ class Json(Format):
     def read(
         self, inputs: Iterable[Input], rules: Sequence[Rule], context: Context, *, regular: bool
     ) -> Iterator[Decoded | Skipped]:
-        for block in self._blocks(inputs):
-            tree, problems, blank = Sorted(Tree(block), {}, 0) if regular else sort_records(block)
+        inputs = iter(inputs)
+        source = next(inputs)
+        for block in self._blocks(chain([source], inputs)):
+            objects, problems, blank = (source.memo or {}).pop(_place(block), None) or (
+                Sorted(Tree(block).records(), {}, 0) if regular else sort_records(block)
+            )
             if problems or blank:
                 yield Skipped(rejects_for(problems, block.origins, block.originals), blank)
-            if tree:
-                yield from _decoded(tree.records(), rules)
+            if objects:
+                yield from _decoded(objects, rules)
 
     def _blocks(self, inputs: Iterable[Input]) -> Iterator[Block]:
         if self.layout != "lines":
@@ -127,7 +136,12 @@ class Json(Format):
     def _documents(self, source: Input) -> Iterator[Block]:
         file = source.part.file
         pieces = self.text.pieces(file, source.stream, 0, lambda _: BLOCK_SIZE)
+        pieces = unpacked(source, "", pieces) if self.text.compression else pieces
         return document_blocks(file.uri, pieces, self.path if self.layout == "array" else None)
+
+
+def _place(block: Block) -> Hashable:
+    return block.origins.at(0), block.origins.at(len(block) - 1), block.end, len(block.content)
 
 
 def _decoded(records: Values, rules: Sequence[Rule]) -> Iterator[Decoded]:
