@@ -62,6 +62,21 @@ class Text:
 
     @classmethod
     def of(cls, file: StoredFile, stream: BinaryIO, options: ReadOptions) -> "Text":
+        return cls._of(file, stream, options.encoding)
+
+    def head_if_alike(self, stream: BinaryIO) -> bytes:
+        """The start of another file's text; nothing if it is packed or encoded in another way."""
+        file = StoredFile("", 0, "")
+        try:
+            if self._of(file, stream, self.encoding) != self:
+                return b""
+            return next(self.pieces(file, stream, 0, lambda _: HEAD_SIZE), b"")
+        except LoadError:
+            # A closer look will tell what is wrong, and with which file.
+            return b""
+
+    @classmethod
+    def _of(cls, file: StoredFile, stream: BinaryIO, encoding: str) -> "Text":
         stream.seek(0)
         start = stream.read(8)
         compression = next((n for n, (s, _) in _COMPRESSIONS.items() if re.match(s, start)), None)
@@ -69,7 +84,7 @@ class Text:
             with _explained(file.uri, compression):
                 start = cls(compression, "utf-8", 0)._unpacked(stream, HEAD_SIZE).read(4)
         mark = next((mark for mark in _MARKS if start.startswith(mark)), b"")
-        encoding = _MARKS.get(mark) or options.encoding.removesuffix("-sig")
+        encoding = _MARKS.get(mark) or encoding.removesuffix("-sig")
         return cls(compression, encoding, len(mark))
 
     @property

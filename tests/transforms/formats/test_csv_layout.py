@@ -196,11 +196,18 @@ def test_trailing_rows_are_skipped_as_declared(read, below, count, rows, split_s
     assert (len(result.rows), result.rejects) == (rows, [])
 
 
-def test_each_small_file_has_its_own_layout(tmp_path):
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_each_small_file_has_its_own_layout(tmp_path, pack):
     contents = [TABLE, HEAD + UNDER[3] + BODY, TABLE + BELOW[0], TABLE, HEAD + UNDER[0] + BODY]
     for number, content in enumerate(contents):
-        support.write(tmp_path / f"{number}.csv", content)
+        support.write(tmp_path / f"{number}.csv", pack(content.encode()))
     assert support.read(tmp_path).rows == ROWS * 5
+
+
+def test_each_small_file_has_its_own_nulls(tmp_path):
+    for number, row in enumerate(['"1",""', '"2",""', '3,""', '"4",""']):
+        support.write(tmp_path / f"{number}.csv", f'"a","b"\n{row}\n')
+    assert support.read(tmp_path)["b"] == [None, None, "", None]
 
 
 def test_shards_load_by_position_without_the_first_one_s_header(tmp_path):

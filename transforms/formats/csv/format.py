@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -19,16 +19,15 @@ from beamload.transforms.formats.base import (
     Skipped,
 )
 from beamload.transforms.formats.blocks import Block, joined, until
-from beamload.transforms.formats.csv.cells import rows_of
 from beamload.transforms.formats.csv.dialect import DELIMITERS, Dialect
 from beamload.transforms.formats.csv.footer import Footer, Tail, tail_size
 from beamload.transforms.formats.csv.grammar import Grammar
-from beamload.transforms.formats.csv.layout import ShortSampleError, UnclearError, sniff
+from beamload.transforms.formats.csv.layout import ShortSampleError, UnclearError, also_fits, sniff
 from beamload.transforms.formats.csv.parser import parse
 from beamload.transforms.formats.csv.profile import CsvProfiler
 from beamload.transforms.formats.csv.records import Splitter
 from beamload.transforms.formats.csv.tidying import tidy
-from beamload.transforms.formats.text import HEAD_SIZE, PLAIN, Text, next_line_start
+from beamload.transforms.formats.text import HEAD_SIZE, Text, next_line_start
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Rule
@@ -79,23 +78,12 @@ class Csv(Format):
         return self.dialect.delimiter == ";"
 
     def also_fits(self, stream: BinaryIO) -> bool:
-        dialect, header = self.dialect, self.header
-        # These depend on the rows too.
-        doubt = dialect.notes or dialect.quotes_nulls or f"{dialect.delimiter} ".encode() in header
-        unusual = dialect.masks or dialect.quote != '"' or self.text != PLAIN
-        if doubt or unusual or len(dialect.keys) < 2 or header[-1:] != b"\n":
+        header, dialect = self.header, self.dialect
+        doubt = len(dialect.keys) < 2 or f"{dialect.delimiter} ".encode() in header
+        if doubt or header[-1:] != b"\n" or not dialect.headings or len(header) == HEAD_SIZE:
             return False
-        stream.seek(0)
-        head = stream.read(HEAD_SIZE)
-        if not head.startswith(header) or (b'\\"' if dialect.delimiter in ",;" else b'"') in head:
-            return False
-        lines = head[len(header) :].split(b"\n", 3)[:3]
-        rows = list(islice(rows_of([str(x, "latin-1") + "\n" for x in lines], dialect), 3))
-        # A row of units, or of more names, has no number where the next rows have one.
-        numbers = [any(cell[:1].isdigit() for cell in row.cells) for row in rows]
-        first = rows[0]
-        plain = first.sound and len(first.cells) == len(dialect.keys) and first.text[0] != '"'
-        return plain and not first.is_rule and numbers[0] >= any(numbers)
+        head = self.text.head_if_alike(stream)
+        return head.startswith(header) and also_fits(dialect, head[len(header) :])
 
     def notes(self) -> Sequence[str]:
         dialect = self.dialect

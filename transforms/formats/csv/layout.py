@@ -200,6 +200,27 @@ def sniff(
     )
 
 
+def also_fits(dialect: Dialect, body: bytes) -> bool:
+    """Whether `sniff` would say the same of another file with the same lines above these."""
+    if dialect.masks or dialect.padded or dialect.short_width or dialect.quote != '"':
+        return False
+    if (b'\\"' if dialect.delimiter in ",;" else b'"') in body:
+        return False
+    lines = [
+        f"{str(line, 'latin-1')}\n" for line in body.split(b"\n", 3)[:3] if b"\r" not in line[:-1]
+    ]
+    rows = list(rows_of(lines, dialect))
+    if not rows or not rows[0].sound or rows[0].is_rule:
+        return False
+    # A row of units, or of more names, has no number where the next rows have one.
+    numbers = [any(cell[:1].isdigit() for cell in row.cells) for row in rows]
+    plain = len(rows[0].cells) == len(dialect.keys) + dialect.trailing and numbers[0] >= any(
+        numbers
+    )
+    quoted = lines[0][0] == '"' and _quotes_everything([r for r in rows if r.filled], dialect)
+    return plain and quoted == dialect.quotes_nulls
+
+
 def _is_open(row: Row) -> bool:
     return not row.sound and row.text.count('"') == 1
 
