@@ -96,7 +96,7 @@ def _sparse(rows: Any, values: Values, rule: Rule) -> Sparse:
             cast_objects(values, rule.children), rule.children, 0, len(values)
         )
         return Sparse(rows, *as_struct(arrays, problems, None, column))
-    items, counts = values.items()
+    items, counts = values.items
     element = rule.element
     cast = _sparse(np.arange(len(items)), items, element).dense(0, len(items), element.column)
     return Sparse(rows, *as_list(cast, counts, None, column))
@@ -107,7 +107,7 @@ def _cast_scalars(values: Values, rule: Rule) -> Cast:
     if column.type == "JSON":
         return values.as_json(), {}
     values = values.unwrapped()
-    texts = values.texts()
+    texts = values.texts
     if values.found & NESTED:
         spelling = replace(spelling, proven=False)
     if spelling.separator == "," and column.type in NUMBER_TYPES and values.found & NUMBER:

@@ -33,8 +33,8 @@ from beamload.transforms.stores import StoredFile
 from beamload.transforms.values.rejecting import rejects_for
 
 _LAYOUTS = {"lines": "JSON Lines", "array": "a JSON array", "documents": "JSON objects"}
-_KEPT_MARKS = 3 << 20
-"""How much of its work a scan keeps for the reading, at some 40 bytes a mark."""
+_KEPT_MARKS = 2 << 20
+"""How much of its work a scan keeps for the reading, at some 50 bytes a mark."""
 _MOST_CELLS = 4 << 20
 """In a batch. Records that each have a few of many keys take far more room than their text."""
 

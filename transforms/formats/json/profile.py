@@ -65,7 +65,7 @@ class JsonProfiler:
         if found & ARRAY:
             profile.items = profile.items or Profile(profile.first)
             if not (mixed or item):
-                self._note(profile.items, values.only(ARRAY).items()[0], given, path, item=True)
+                self._note(profile.items, values.only(ARRAY).items[0], given, path, item=True)
 
     def _note_objects(
         self, profile: Profile, objects: Values, given: Column | None, path: tuple[str, ...]
@@ -100,14 +100,14 @@ class JsonProfiler:
             bare.note("BOOL", Seen("true"))
         if values.found & NUMBER and (typed or not (bare and TEXT in strings.seen)):
             bare.add_each(
-                values.only(NUMBER).texts(), lambda text: _add_number(bare, text), typed=typed
+                values.only(NUMBER).texts, lambda text: _add_number(bare, text), typed=typed
             )
         if values.found & (STRING | MILLISECONDS):
             some = values.only(STRING | MILLISECONDS)
             # The first one mostly shows that they are text.
             for part in (some,) if strings else (some[:1], some):
                 if typed or TEXT not in strings.seen:
-                    strings.add_each(part.texts(), add_string, typed=typed)
+                    strings.add_each(part.texts, add_string, typed=typed)
 
     def _too_wide(self, uri: str, path: tuple[str, ...]) -> LoadError:
         fix = "Use fewer keys"

@@ -5,7 +5,7 @@ a value costs does not depend on the values around it, nor on which keys its rec
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -146,13 +146,14 @@ class Tree:
 
 @dataclass(frozen=True)
 class Values:
-    """Some values of a tree, in the order of the text."""
+    """Some values of a tree, in the order of the text. What the scan asks of them is kept."""
 
     tree: Tree
     marks: Any
     """The mark that opens each, or else the one that follows it."""
     starts: Any
     kinds: Any
+    _parts: dict[int, "Values"] = field(default_factory=dict)
 
     @classmethod
     def after(cls, tree: Tree, marks: Any) -> "Values":
@@ -171,8 +172,13 @@ class Values:
         return int(np.bitwise_or.reduce(self.kinds))
 
     def only(self, kinds: int) -> "Values":
-        return self[self.kinds & kinds != 0] if self.found & ~kinds else self
+        if not self.found & ~kinds:
+            return self
+        if (kinds := kinds & self.found) not in self._parts:
+            self._parts[kinds] = self[self.kinds & kinds != 0]
+        return self._parts[kinds]
 
+    @cached_property
     def items(self) -> tuple["Values", Any]:
         """Of arrays, and how many each has."""
         tree = self.tree
@@ -212,12 +218,13 @@ class Values:
         result.kinds[rows[plain]] = kinds[plain]
         return result
 
+    @cached_property
     def texts(self) -> pa.Array:
         """Strings without their quotes and escapes, and all else as its JSON."""
         tree, found = self.tree, self.found
         if found & NESTED and found & ~NESTED:
             nested = self.kinds & NESTED != 0
-            return interleaved(nested, self[nested].as_json(), self[~nested].texts())
+            return interleaved(nested, self[nested].as_json(), self[~nested].texts)
         if found & NESTED:
             return self.as_json()
         quoted = tree.codes.take(self.starts) == ord('"')
@@ -257,7 +264,8 @@ class Members(Mapping[str, tuple[Any, Values]]):
         keys = tree.keys.take(members)
         order = np.argsort(keys, kind="stable")
         self._rows = np.repeat(np.arange(len(objects), dtype=np.int32), counts).take(order)
-        self._values = Values.after(tree, tree.colons.take(members))[order]
+        self._values = Values.after(tree, tree.colons.take(members.take(order)))
+        self._found: dict[str, tuple[Any, Values]] = {}
         keys = keys.take(order)
         starts = np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
         ranks = np.argsort(order[starts])
@@ -268,7 +276,9 @@ class Members(Mapping[str, tuple[Any, Values]]):
         )
 
     def __getitem__(self, key: str) -> tuple[Any, Values]:
-        return self._rows[self._slices[key]], self._values[self._slices[key]]
+        if key not in self._found:
+            self._found[key] = self._rows[self._slices[key]], self._values[self._slices[key]]
+        return self._found[key]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._slices)
