@@ -48,7 +48,7 @@ def timed(merge, folder):
     merge(database, folder / "changes.csv")
     seconds = time.process_time() - started
     with duckdb.connect(database) as connection:
-        return seconds, connection.sql("SELECT count(*), sum(hash(t)) FROM t").fetchone()
+        return seconds, connection.sql("SELECT count(*), sum(hash(t)) FROM t").fetchall()
 
 
 with tempfile.TemporaryDirectory() as name:

@@ -85,11 +85,29 @@ def test_job(checkout):
 
 
 def test_the_readmes_commands_and_code(checkout):
-    outputs = [run(command) for command in re.findall(r"(?m)^uv run (beamload .*)", README)]
+    commands = re.findall(r"(?m)^uv run (beamload .*)", README.replace("\\\n", ""))
+    for file in Path("examples/data/changes").iterdir():
+        os.utime(file, (1, 1))
+    outputs = [first_line(one) if " watch " in one else run(one) for one in commands]
     assert outputs[0].startswith("Loaded 5 rows from 1 file into orders")
     (code,) = re.findall(r"(?s)```python\n(.*?)```", README)
     subprocess.run([sys.executable, "-c", code], check=True)
-    assert checkout.tables() == {"orders", "customers", "totals", "_beamload_loads"}
+    sizes = {"changes": 7, "people": 2, "arrivals": 7, "accounts": 1, "customers": 3, "totals": 5}
+    assert {table: len(checkout.rows(table)) for table in sizes} == sizes
+    assert list(checkout.rows("accounts")[0]) == ["id", "status", "seen"]
+
+
+def first_line(command):
+    with subprocess.Popen(shlex.split(command), stdout=subprocess.PIPE) as process:
+        line = process.stdout.readline()
+        process.terminate()
+    assert process.returncode == 0
+    return line
+
+
+def test_merge_changes(checkout):
+    assert run(command_in("examples/merge_changes.py")).endswith("0 deleted, 2 stale\n")
+    assert sorted(row["city"] for row in checkout.rows("people")) == ["Bern", "Paris"]
 
 
 def test_links_lead_somewhere():

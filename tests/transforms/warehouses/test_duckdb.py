@@ -1,0 +1,77 @@
+"""What is particular to DuckDB."""
+
+import gzip
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from beamload.transforms import LoadError
+from beamload.transforms.warehouses.ledger import ALL_FILES
+from tests.support import beamload, write
+from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
+from tests.transforms.warehouses.harness import Fault
+from tests.transforms.warehouses.site import Site
+
+# Release 0.1.0 ran this job on a.csv and an empty b.csv, and so wrote version_1.duckdb.
+JOB = "version: 1\nloads:\n  - {source: inbox/, to: w.duckdb, table: t, max_bad_records: 1}\n"
+FIRST = "id,name\n1,Ann\n2\n"
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(DuckDBHarness(tmp_path / "w.duckdb"), tmp_path)
+
+
+def as_released(site):
+    packed = Path(__file__).with_name("version_1.duckdb.gz").read_bytes()
+    write(Path(site.to), gzip.decompress(packed))
+    moved = f"replace(file_uri, '/srv/feed/in', '{site.inbox}')"
+    site.harness.sql(f"UPDATE _beamload_loads SET file_uri = {moved}")
+    site.put("a.csv", FIRST)
+
+
+def test_what_the_first_release_wrote_opens_whole(site, tmp_path):
+    as_released(site)
+    job, ledger = write(tmp_path / "job.yaml", JOB), site.harness.rows("_beamload_loads")
+    assert beamload("run", job, "--json").json["files_skipped"] == 1
+    assert beamload("verify", site.inbox, "--to", site.to, "--table=t").status == 0
+    assert site.harness.rows("_beamload_loads") == ledger
+    site.put("b.csv", "id,name\n3,Cy\n4\n")
+    assert beamload("run", job, "--json").json["rows_loaded"] == 1
+    assert [row[5] for row in site.rows("t_rejects")] == ["2", "4"]
+    files = [load.files[0] for load in site.warehouse().history(ALL_FILES)]
+    assert [(f.uri[-5:], f.status, f.rows_loaded) for f in files] == [
+        ("a.csv", "loaded", None),
+        ("b.csv", "loaded", 1),
+    ]
+
+
+def test_an_emptied_table_of_the_first_release_keeps_its_history(site):
+    as_released(site)
+    site.harness.sql("DELETE FROM t")
+    assert site.load().files_skipped == 1
+
+
+@pytest.mark.slow
+def test_a_failure_at_every_call_of_the_migration(site):
+    for call in count():
+        as_released(site)
+        site.put("b.csv", "id,name\n3,Cy\n")
+        with site.harness.failing(fault := Fault(call, after=True)), suppress(LoadError):
+            site.load()
+        assert len(site.warehouse().history()) == len(site.rows())
+        site.load()
+        assert site.rows() == [(1, "Ann"), (3, "Cy")]
+        if not fault.fired:
+            break
+    assert call > 9
+
+
+def test_a_table_keeps_its_own_comments(site):
+    site.harness.sql("CREATE TABLE t (id BIGINT, name TEXT); COMMENT ON TABLE t IS 'Mine'")
+    site.load(site.put("a.csv", "id,name\n1,Ann\n"))
+    site.harness.sql("DELETE FROM t")
+    assert (site.load().files_skipped, site.columns()["id"].description) == (1, None)
+    assert site.harness.sql("FROM duckdb_tables() WHERE table_name = 't'")[0]["comment"] == "Mine"
