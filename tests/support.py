@@ -12,6 +12,7 @@ from beamload.launchers.loads.failures import own_error
 from beamload.transforms.loading import sequence
 from beamload.transforms.loading.request import Request, normalized, read_options
 from beamload.transforms.reading.listing import list_files
+from beamload.transforms.reading.one_pass import OnePass
 from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.records.origins import order_of
 from beamload.transforms.records.rejects import Reject
@@ -42,7 +43,7 @@ class Read:
 def read(sources, **options):
     """A reader's steps, without Beam. It keeps every reject, and checks the counts."""
     listing, total = list_files(normalized(sources), read_options(**options)), Tally()
-    items = sequence.read_all(listing, math.inf, lambda stream: stream)
+    items = sequence.read_all(listing, OnePass(lambda stream: stream, math.inf, in_vain=True))
     for tally in only(Tally, items):
         total.absorb(tally)
     total.check(math.inf)

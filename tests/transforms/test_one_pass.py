@@ -4,7 +4,10 @@ import random
 
 import pytest
 
+from beamload.transforms import MapRows
 from beamload.transforms.loading import sequence
+from beamload.transforms.stores.local import LocalStore
+from tests.support import load
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 from tests.transforms.warehouses.site import Site
 
@@ -39,3 +42,14 @@ def test_a_row_that_the_table_refuses_has_its_true_line(tmp_path):
     site.put("a.csv", "n\n" + "1\n" * 50 + "300\n1\n")
     site.load(split_size=20, max_bad_records=1)
     assert [row["line"] for row in site.harness.rows("t_rejects")] == [52]
+
+
+@pytest.mark.parametrize(("schema", "passes"), [("n:NUMERIC", 1), (None, 2)])
+def test_a_function_sees_only_the_final_types(schema, passes, tmp_path, monkeypatch):
+    site, fetched, read = Site(DuckDBHarness(tmp_path / "w.duckdb"), tmp_path), [], LocalStore.read
+    monkeypatch.setattr(LocalStore, "read", lambda *given: fetched.append(1) or read(*given))
+    site.put("a.csv", "n\n1\n")
+    site.put("b.csv", "n\n1.5\n")
+    kind = MapRows(lambda row: {"kind": row["n"].as_tuple() and "decimal"})
+    assert load(site.inbox, site.to, transform=kind, schema=schema, split_size=6).rows_loaded == 2
+    assert len(fetched) == 2 * passes

@@ -1,7 +1,6 @@
 """The graph of a whole load: the steps of `loading.sequence`, on a runner."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import apache_beam as beam
@@ -15,8 +14,9 @@ from beamload.transforms.graph.writing import Publish, stage
 from beamload.transforms.loading.planning import second_round
 from beamload.transforms.loading.pushdown import push_down
 from beamload.transforms.loading.request import Request
-from beamload.transforms.loading.sequence import shaped_and_staged
+from beamload.transforms.loading.sequence import one_pass
 from beamload.transforms.loading.surveying import survey
+from beamload.transforms.mapping.mapper import Mapping
 from beamload.transforms.reading.one_pass import OnePass
 from beamload.transforms.staging.intake import Writer
 from beamload.transforms.staging.run import Run
@@ -33,13 +33,19 @@ def load(
     ours = run or start(pipeline, options.load_id, options.staging)
     if request.ledger.pushdown:
         return pipeline | "PushDown" >> once(push_down, request, ours)
+    # A mapping on the load's own terms can also run right after the scan.
+    terms = (0, None), (request.reading.max_bad_records, request.reading.rejects)
+    mappings = [
+        step.mapping
+        for step in transforms
+        if isinstance(step, Apply)
+        and (step.mapping.options.max_bad_records, step.mapping.options.rejects) in terms
+    ]
 
     def drafted(listing: PCollection, again: str = "") -> tuple[PCollection, Writer]:
         origin = Origin(request.reading.max_bad_records, request.reading.rejects)
-        # A user's transform must see only the final types.
-        scanning = (
-            None if transforms else beam.ParDo(_OnePass(request), ours).with_output_types(Any)
-        )
+        early = beam.ParDo(_OnePass(request, mappings), ours).with_output_types(Any)
+        scanning = early if len(mappings) == len(transforms) else None
         read = listing | f"Read{again}" >> Read(origin, scanning)
         rows = read.reading
         for transform in [*map(Apply, request.mappings), *transforms]:
@@ -57,14 +63,12 @@ def load(
 
 
 class _OnePass(beam.DoFn):
-    def __init__(self, request: Request) -> None:
-        self._mappings = request.mappings
-        self._writer = request.writer().after(any(m.reshapes for m in request.mappings))
+    def __init__(self, request: Request, mappings: Sequence[Mapping]) -> None:
+        self._request, self._mappings = request, mappings
 
     def start_bundle(self) -> None:
         self._pass: OnePass | None = None
 
     def process(self, work: Any, run: Run) -> Iterator[Any]:
-        stage = partial(shaped_and_staged, self._mappings, self._writer, run)
-        self._pass = self._pass or OnePass(stage, self._writer.most_rejects)
+        self._pass = self._pass or one_pass(self._request, self._mappings, run)[1]
         yield from self._pass(work)

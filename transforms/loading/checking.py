@@ -30,6 +30,7 @@ from beamload.transforms.options.base import flag
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.shaping import ShapeOptions
 from beamload.transforms.reading.listing import Listing, list_files
+from beamload.transforms.reading.one_pass import OnePass
 from beamload.transforms.reading.resolving import Resolution
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.origins import Order, order_of, origins_of
@@ -101,7 +102,7 @@ class Check:
     def here(self, run: Run) -> dict[str, Any]:
         listing = self.listing(run)
         if not (self.request and isinstance(listing, Survey)):
-            return self.summary(read_all(listing, math.inf, self._glanced))
+            return self.summary(read_all(listing, OnePass(self._glanced, math.inf)))
         writer, facts = self.request.writer(rehearses=True), list[Any]()
 
         def then(stream: Stream) -> Stream:
@@ -110,7 +111,7 @@ class Check:
                 facts.append(fact)
                 yield fact
 
-        draft = drafted(listing, then, writer, run)
+        draft = drafted(listing, OnePass(then, math.inf, in_vain=True), writer, run)
         return self.summary([*facts, draft])
 
     def _glanced(self, stream: Stream) -> Stream:

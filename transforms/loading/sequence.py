@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
@@ -38,47 +39,38 @@ Stream = Iterator[Any]
 
 def load(request: Request, run: Run, mappings: Sequence[Mapping] = ()) -> LoadReport:
     """Gives the report, which may be of a failure."""
-    reshaped = any(mapping.reshapes for mapping in (*request.mappings, *mappings))
-    writer = request.writer().after(reshaped)
-    then = partial(shaped_and_staged, (*request.mappings, *mappings), writer, run)
+    writer, first = one_pass(request, mappings, run)
     try:
         if request.ledger.pushdown:
             return push_down(request, run)
         chosen = survey(request, run, "".join(mapping.digest for mapping in mappings))
-        # A user's function must see only the final types.
-        draft = publish(drafted(chosen, then, writer, run, one_pass=not mappings), writer)
+        draft = publish(drafted(chosen, first, writer, run), writer)
     except UnavailableError as error:
         # Here no runner tries a step again.
         draft = Draft(run, Receipt(Tally(failures=[error])))
     return settle(draft, writer)
 
 
-def drafted(
-    listing: Listing,
-    then: Callable[[Stream], Stream],
-    writer: Writer,
-    run: Run,
-    *,
-    one_pass: bool = False,
-) -> Draft:
+def one_pass(request: Request, mappings: Sequence[Mapping], run: Run) -> tuple[Writer, OnePass]:
+    """`mappings` are the user's functions, which follow the request's SQL."""
+    every = (*request.mappings, *mappings)
+    writer = request.writer().after(any(mapping.reshapes for mapping in every))
+    then = partial(shaped_and_staged, every, writer, run)
+    return writer, OnePass(then, writer.most_rejects, guesses_types=not mappings)
+
+
+def drafted(listing: Listing, first: OnePass, writer: Writer, run: Run) -> Draft:
     while True:
-        works = plan(read_all(listing, writer.most_rejects, then, one_pass=one_pass), writer, run)
+        works = plan(read_all(listing, replace(first)), writer, run)
         draft = approve(_each(lambda work: fit(work, writer), works), writer)
         if not (draft.unfit and writer.sets_aside):
             return draft
         listing = second_round(draft)
 
 
-def read_all(
-    listing: Listing,
-    most_rejects: float,
-    then: Callable[[Stream], Stream],
-    *,
-    one_pass: bool = False,
-) -> list[Any]:
-    first = OnePass(then, most_rejects, in_vain=not one_pass)
+def read_all(listing: Listing, first: OnePass) -> list[Any]:
     splits = resolve(chain(*_each(first, pieces(listing))))
-    return list(chain(*_each(lambda split: list(then(read(split, most_rejects))), splits)))
+    return list(chain(*_each(lambda one: list(first.stage(read(one, first.most_rejects))), splits)))
 
 
 def shaped_and_staged(

@@ -78,7 +78,7 @@ class Survey(Listing):
         for uri in sorted(bad):
             tally.bad_file(uri, bad[uri], sets_aside=self.sets_aside)
         effect = (
-            "which keep their values"
+            "so the table keeps its values there"
             if warehouse.options.key
             else "so its rows have no value there"
         )

@@ -153,7 +153,7 @@ def _outputs(select: str, schema: bytes) -> list[tuple[str, int | None]]:
 def _run(query: str, batch: pa.RecordBatch) -> list[pa.ChunkedArray]:
     database = _connection()
     database.register("input", _readable(batch))
-    table: Any = database.execute(query).to_arrow_table()
+    table: Any = database.sql(query).to_arrow_table()
     return list(table.columns)
 
 

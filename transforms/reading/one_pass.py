@@ -16,6 +16,7 @@ from beamload.transforms.reading.resolving import Done, Split, resolve
 from beamload.transforms.reading.scanning import Guess, Scanned, Scanner, scan
 from beamload.transforms.reading.splits import Piece
 from beamload.transforms.records.tally import Tally
+from beamload.transforms.schema.binding import find
 
 
 @dataclass
@@ -24,8 +25,10 @@ class OnePass:
 
     stage: Callable[[Iterator[Any]], Iterator[Any]]
     most_rejects: float
+    guesses_types: bool = True
+    """A user's function must see no types but those that are declared or the table's."""
     in_vain: bool = False
-    """Two pieces have differed, so most would be read again."""
+    """Two pieces have differed, say, so most would be read again."""
     _usual: tuple[str, ...] | None = None
 
     def __call__(self, work: Piece | Listing) -> list[Scanned | Guess | Done | Listing]:
@@ -51,7 +54,9 @@ class OnePass:
             if isinstance(split, Split):
                 types = tuple(f"{rule.column.name} {rule.column.type_name}" for rule in split.rules)
                 self._usual = self._usual or types
-                if types != self._usual:
+                known = *listing.context.declared, *listing.context.table
+                allowed = self.guesses_types or all(find(known, r.column.name) for r in split.rules)
+                if types != self._usual or not allowed:
                     self.in_vain = True
                     return
                 # A reject must have its line, so the first one ends a blind reading.
