@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -73,7 +74,10 @@ class Column:
         """One item of a REPEATED column."""
         return replace(self, mode="NULLABLE")
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(replace(self))
+
+    @cached_property
     def arrow_type(self) -> pa.DataType:
         if self.mode == "REPEATED":
             return pa.list_(self.element.arrow_type)
@@ -84,7 +88,7 @@ class Column:
             return decimal(*self.digits)
         return ARROW_TYPES[self.type]
 
-    @property
+    @cached_property
     def arrow_field(self) -> pa.Field:
         metadata = {TYPE_KEY: self.type} if self.type in ("JSON", "GEOGRAPHY") else {}
         details = {name: getattr(self, name) for name in _DETAILS}

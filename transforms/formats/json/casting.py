@@ -42,7 +42,9 @@ class Sparse(NamedTuple):
 
     def dense(self, start: int, stop: int, column: Column) -> Cast:
         """These rows of the whole column."""
-        first, last = np.searchsorted(self.rows, (start, stop)).tolist()
+        first, last = self.rows.searchsorted((start, stop)).tolist()
+        if first == last:
+            return checked(pa.nulls(stop - start, self.values.type), {}, column)
         array, rows = self.values[first:last], self.rows[first:last] - start
         problems = {int(rows[n - first]): p for n, p in self.problems.items() if first <= n < last}
         if len(rows) < stop - start:
@@ -60,11 +62,8 @@ def _spread(array: pa.Array, rows: Any, size: int) -> pa.Array:
 def cast_objects(objects: Values, rules: Sequence[Rule]) -> list[Sparse]:
     members, columns = objects.members, []
     for rule in rules:
-        found = [members[key] for key in rule.sources if key in members]
-        parts = [
-            _sparse(rows, values, rule) for rows, values in found or [(np.arange(0), objects[:0])]
-        ]
-        columns.append(parts[0] if len(parts) == 1 else _merged(parts))
+        parts = [_sparse(*members[key], rule) for key in rule.sources if key in members]
+        columns.append(_merged(parts) if len(parts) > 1 else parts[0] if parts else _absent(rule))
     return columns
 
 
@@ -77,11 +76,15 @@ def densely(
     return [array for array, _ in casts], problems
 
 
+def _absent(rule: Rule) -> Sparse:
+    return Sparse(np.arange(0), pa.nulls(0, rule.column.arrow_type), {})
+
+
 def _sparse(rows: Any, values: Values, rule: Rule) -> Sparse:
     if values.found & NULL:
         rows, values = rows[values.kinds != NULL], values.only(~NULL & 255)
     if not len(values):
-        return Sparse(rows, pa.nulls(0, rule.column.arrow_type), {})
+        return _absent(rule)
     column = rule.column
     wanted = ARRAY if column.mode == "REPEATED" else OBJECT if column.type == "STRUCT" else 0
     if not wanted:
