@@ -12,6 +12,7 @@ import pytest
 
 from beamload.transforms import LoadError
 from beamload.transforms.records.origins import Origins
+from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.floats import measure
 from beamload.transforms.schema.numbers import digits_of, is_float
 from beamload.transforms.values.arrow_text import json_texts
@@ -169,3 +170,10 @@ def test_nested_values_as_json():
     texts = json_texts(pa.array([None, *values])[1:]).to_pylist()
     assert [text and json.loads(text) for text in texts] == values
     assert json_texts(pa.array([[math.inf], [1e-7]])).to_pylist() == ['["inf"]', "[1e-7]"]
+
+
+def test_text_that_no_scan_saw_is_not_taken_for_day_first():
+    rows, declared = [{"v": "03/04/2024"}, {"v": "15/04/2024"}], (Column("v", "DATE"),)
+    batch, _, (reject,) = from_rows(rows, Origins.unknown(2), declared, truncate=False)
+    assert batch["v"].to_pylist() == [date(2024, 4, 15)]
+    assert "--date-format" in reject.reason

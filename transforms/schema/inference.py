@@ -231,7 +231,7 @@ def _order(forms: Forms, settings: Spelling) -> str:
     elif either and not (day or month):
         problem = f"{excerpt(either.example)} may have the day or the month first"
     else:
-        return "month" if month else "day"
+        return "month" if month else "day" if day else ""
     raise AmbiguousError(
         f"{problem}. Say which with --date-format DD/MM/YYYY or --date-format MM/DD/YYYY"
     )

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beamload.transforms.formats.json.tree import (
+from beamload.transforms.formats.json.values import (
     ARRAY,
     NESTED,
     NULL,

@@ -23,7 +23,8 @@ from beamload.transforms.formats.json.casting import cast_objects, densely
 from beamload.transforms.formats.json.documents import Path, document_blocks
 from beamload.transforms.formats.json.profile import JsonProfiler
 from beamload.transforms.formats.json.records import Sorted, is_object, sort_records
-from beamload.transforms.formats.json.tree import Tree, Values
+from beamload.transforms.formats.json.tree import Tree
+from beamload.transforms.formats.json.values import Values
 from beamload.transforms.formats.spool import unpacked
 from beamload.transforms.formats.text import PLAIN, Text, next_line_start
 from beamload.transforms.records.errors import LoadError, shown_name
@@ -118,7 +119,7 @@ class Json(Format):
         source = next(inputs)
         for block in self._blocks(chain([source], inputs)):
             objects, problems, blank = (source.memo or {}).pop(_place(block), None) or (
-                Sorted(Tree(block).records(), {}, 0) if regular else sort_records(block)
+                Sorted(Values.records(Tree(block)), {}, 0) if regular else sort_records(block)
             )
             if problems or blank:
                 yield Skipped(rejects_for(problems, block.origins, block.originals), blank)

@@ -2,8 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beamload.transforms.formats.blocks import CACHED_SIZE
 
@@ -100,3 +102,21 @@ def spans(codes: Any, starts: Any, ends: Any, valid: pa.Buffer | None = None) ->
 
 def texts_at(codes: Any, starts: Any, ends: Any) -> pa.Array:
     return spans(codes, starts, ends).take(np.arange(0, 2 * len(starts), 2, dtype=np.int32))
+
+
+def interleaved(mask: Any, chosen: pa.Array, others: pa.Array) -> pa.Array:
+    order = np.where(mask, np.cumsum(mask), np.cumsum(~mask) + len(chosen)) - 1
+    return pa.concat_arrays([chosen, others]).take(order)
+
+
+def unescaped(texts: pa.Array) -> pa.Array:
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1)
+    slashes = np.flatnonzero(np.frombuffer(data, np.uint8, bounds[-1]) == BACKSLASH)
+    if not len(slashes):
+        return texts
+    escaped = np.diff(np.searchsorted(slashes, bounds)) > 0
+    some = texts.filter(escaped)
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(some)], some), '","')[0]
+    plain = pa.array(msgspec.json.decode(b'["%b"]' % joined.as_buffer()), pa.string())
+    return plain if escaped.all() else interleaved(escaped, plain, texts.filter(~escaped))

@@ -2,7 +2,7 @@
 
 import re
 
-from beamload.transforms.formats.json.tree import (
+from beamload.transforms.formats.json.values import (
     ARRAY,
     BOOL,
     MILLISECONDS,

@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 
 from beamload.transforms.formats.blocks import Block
-from beamload.transforms.formats.json.tree import Tree, Values
+from beamload.transforms.formats.json.tree import Tree
+from beamload.transforms.formats.json.values import Values
 from beamload.transforms.formats.text import NOT_UTF8
 from beamload.transforms.values.json_text import parse_json
 from beamload.transforms.values.parsing import Problem, Problems
@@ -46,7 +47,7 @@ def sort_records(block: Block) -> Sorted:
         for row, data in zip(rows.tolist(), block.originals(rows.tolist()), strict=True):
             problems[row] = Problem("", _fault(data))
         tree = Tree(block.filter(sound)) if sound.any() else None
-    return Sorted(tree.records() if tree else None, problems, blank)
+    return Sorted(Values.records(tree) if tree else None, problems, blank)
 
 
 def is_object(data: bytes) -> bool:
