@@ -7,7 +7,7 @@ import sys
 import threading
 import types
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.util import decode_source
 from typing import Any
 
@@ -57,9 +57,15 @@ class UserFunction:
         ]
 
     def __call__(self, value: Any) -> Any:
+        return self._function(value)
+
+    @cached_property
+    def _function(self) -> Any:
         with _loading:
-            function = _loaded(self)
-        return function(value)
+            return _loaded(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserFunction, (self.uri, self.name, self.source)
 
 
 def takes(function: Any) -> str:

@@ -71,7 +71,7 @@ def _summarize(report: dict[str, Any], seconds: float) -> None:
         rows_deleted="Deleted {row}.",
         rows_stale="Passed over {row} that changed nothing, as when a later one has the same key.",
         rows_dropped="Dropped {row} by --where.",
-        files_skipped="Skipped {file} loaded before.",
+        files_skipped="Skipped {file} seen before.",
     )
     lines += troubles
     for file in report["files"] if running.is_verbose() else ():

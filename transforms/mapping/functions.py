@@ -16,7 +16,7 @@ from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import Schema
-from beamload.transforms.values.batches import Settled, from_arrow, from_rows
+from beamload.transforms.values.batches import Settled, as_rows, from_arrow, from_rows
 from beamload.transforms.values.parsing import Problem, Problems
 from beamload.transforms.values.rejecting import rejects_for, rows_as_json
 
@@ -76,9 +76,10 @@ def map_rows(
         made: list[abc.Mapping[str, Any]] = []
         parents: list[int] = []
         problems: Problems = {}
-        for number, row in enumerate(some.to_pylist()):
+        for number, row in enumerate(as_rows(some)):
             try:
-                rows = _rows(function(row))
+                result = function(row)
+                rows = [result] if type(result) is dict else _rows(result)
             except _NOT_THE_ROWS_FAULT as error:
                 raise LoadError(f"The transform cannot run: {error!s}") from error
             except Exception as error:
@@ -86,11 +87,11 @@ def map_rows(
             else:
                 made += rows
                 parents += [number] * len(rows)
-        result = from_rows(
+        settled = from_rows(
             made, where[np.array(parents, np.int64)], declared, before, truncate=truncate
         )
-        yield result._replace(
-            rejects=rejects_for(problems, where, rows_as_json(some)) + result.rejects
+        yield settled._replace(
+            rejects=rejects_for(problems, where, rows_as_json(some)) + settled.rejects
         )
 
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beamload.transforms import stores
 from beamload.transforms.formats.base import Decoded, Skipped
-from beamload.transforms.reading.inputs import Held, opened
+from beamload.transforms.reading.inputs import Held, fetcher, opened
 from beamload.transforms.reading.resolving import Done, Resolution, Split, columns_for
 from beamload.transforms.reading.scanning import Stretch
 from beamload.transforms.records.errors import LoadError
@@ -99,8 +98,7 @@ class _Reader:
             if len(origins):
                 yield with_origins(batch, origins, self.order, self.split.lacks)
         for part, checksum in checksums.items():
-            store = stores.store_for(part.file.uri, context.options)
-            yield checksum.finish(partial(store.read, part.file))
+            yield checksum.finish(fetcher(part.file, context.options, self.held))
 
     @cached_property
     def _of_folders(self) -> set[str]:

@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -43,7 +43,7 @@ def opened(
     def open_part(part: Part) -> Input:
         fetcher = _Fetcher(part, access, step, held, checksums.get(part) if checksums else None)
         stream: Any = RangedReader(part.file.size, fetcher)
-        return Input(part, stream)
+        return Input(part, stream, held.memo if held else None)
 
     if len(parts) == 1 or stores.is_local(parts[0].file.uri):
         yield from map(open_part, parts)
@@ -63,6 +63,7 @@ class Held:
 
     def __init__(self) -> None:
         self.filling = True
+        self.memo: dict[Hashable, Any] = {}
         self._pieces = defaultdict[str, list[tuple[int, int, bytes | int]]](list)
         self._size, self._lock = 0, threading.Lock()
         self._spill: IO[bytes] | None = None
@@ -103,8 +104,21 @@ class Held:
             self._pieces[file.uri].append((start, start + len(data), kept))
 
     def close(self) -> None:
+        self.memo.clear()
         if self._spill:
             self._spill.close()
+
+
+def fetcher(file: StoredFile, access: Access, held: Held | None) -> Callable[[int, int], bytes]:
+    stored = partial(stores.store_for(file.uri, access).read, file)
+
+    def fetch(start: int, end: int) -> bytes:
+        try:
+            return held.read(file, start, end, stored) if held else stored(start, end)
+        except LoadError as error:
+            raise FetchError(str(error)) if type(error) is LoadError else error from None
+
+    return fetch
 
 
 class _Fetcher:
@@ -119,8 +133,7 @@ class _Fetcher:
         checksum: RangeChecksum | None,
     ) -> None:
         self._file, self._step, self._head = part.file, step, b""
-        self._held = held
-        self._store, self._checksum = stores.store_for(part.file.uri, access), checksum
+        self._read, self._checksum = fetcher(part.file, access, held), checksum
         # Of these formats the scan mostly needs just the schema.
         glance = step == "scanned" and extension(part.file.uri) in ("parquet", "avro")
         if part.is_whole and 0 < part.file.size <= (2 * _HEAD if glance else BLOCK_SIZE):
@@ -134,13 +147,7 @@ class _Fetcher:
 
     def _fetch(self, start: int, end: int) -> bytes:
         progress.advance(self._step, end - start)
-        try:
-            fetch = partial(self._store.read, self._file)
-            data = (
-                self._held.read(self._file, start, end, fetch) if self._held else fetch(start, end)
-            )
-        except LoadError as error:
-            raise FetchError(str(error)) if type(error) is LoadError else error from None
+        data = self._read(start, end)
         if self._checksum:
             self._checksum.take(start, data)
         return data

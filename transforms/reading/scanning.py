@@ -62,7 +62,7 @@ class Findings:
 
     def take_files(self, kind: Format, parts: Sequence[Part]) -> None:
         uri = min(part.file.uri for part in parts)
-        self.absorb(Findings({}, {kind.describe(): uri}, {}, kind.suggests_decimal_commas))
+        self.absorb(Findings(formats={kind.describe(): uri}))
         self.tally.counts.files += len(parts)
         for note in kind.notes():
             self.tally.note(note, uri, len(parts))

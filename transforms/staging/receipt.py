@@ -1,11 +1,12 @@
 """What staging hands on. It does not grow with the number of rows."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from beamload.transforms.records.origins import Order
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.schema.copying import replace
 from beamload.transforms.warehouses.base import StagedFile
 
 

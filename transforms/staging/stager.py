@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +11,7 @@ from beamload.transforms import stores
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.origins import ORIGINS_KEY, Order, Origins
 from beamload.transforms.schema.columns import Column, Schema, arrow_schema
+from beamload.transforms.schema.copying import replace
 from beamload.transforms.staging.receipt import Receipt, Staged
 from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.base import StagedFile, Warehouse
@@ -68,7 +68,9 @@ class Stager:
             self._writer.close()
             size = self._stream.tell()
         rank = (len(self._receipt.files),)
-        file = StagedFile(self._uri, self._rows, size, self._order, rank)
+        file = StagedFile(
+            self._uri, self._rows, size, self._order, rank, width=self._file_size // self._rows
+        )
         self._receipt.files.append(Staged(file, self._columns))
         self._begin()
 
@@ -95,6 +97,7 @@ class Stager:
             self._stream,
             table.schema,
             use_dictionary=[name for name in table.column_names if _repeats(table[name])],
+            compression=self._warehouse.compression,
             write_statistics=False,
             data_page_size=_PAGE_SIZE,
         )

@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, BinaryIO
@@ -37,6 +37,7 @@ _STORES = {
     r"(?!file:)\w[\w+.-]+://": "beam:BeamStore",
     r"": "local:LocalStore",
 }
+_NO_ACCESS = Access.model_construct()
 _SECRET = re.compile(
     r"AccountKey=|SharedAccessSignature=|^\w+://[^/]*:[^/]*@"
     r"|^(\w+://|/az/).*[?&](amp;)?(sig|[\w-]*signature)=",
@@ -45,6 +46,13 @@ _SECRET = re.compile(
 
 
 def _store_class(address: str) -> type[Store]:
+    # Asked several times for each file, and only the start of an address decides.
+    is_path = address.startswith("/") and not address.lower().startswith("/az/")
+    return LocalStore if is_path else _class_for("/".join(address.split("/", 3)[:3]))
+
+
+@lru_cache(maxsize=256)
+def _class_for(address: str) -> type[Store]:
     name = next(name for start, name in _STORES.items() if re.match(start, address, re.I))
     store: type[Store] = resolve_name(f"{__name__}.{name}")
     return store
@@ -57,7 +65,8 @@ def _shared(store: type[Store], access: Access) -> Store:
 
 def store_for(uri: str, access: Access) -> Store:
     """The store of a normalized URI. Any options that extend `Access` will do."""
-    return _shared(_store_class(uri), access.only_access())
+    kind = _store_class(uri)
+    return _shared(kind, _NO_ACCESS if kind is LocalStore else access.only_access())
 
 
 def normalize(address: str) -> str:

@@ -31,6 +31,8 @@ class StagedFile(NamedTuple):
     """Its place among the files of the same `order`."""
     lines_above: int = 0
     """To add to its rows' line numbers, which were not known when it was staged."""
+    width: int = 0
+    """The bytes that one of its rows takes in memory, on average."""
 
 
 class Removal(NamedTuple):
@@ -94,6 +96,8 @@ class Warehouse(ABC):
     """Whether the staged files themselves are the result."""
     rejects_folder: str | None = None
     """Where rejects go by default, if not into `rejects_table`."""
+    compression = "snappy"
+    """Of staged files."""
     staging: str | None = None
     """Where files are staged by default, if not in a temporary folder."""
     slots = 0

@@ -58,8 +58,8 @@ class DuckDBHarness(Harness):
                 return self._database
 
         @contextmanager
-        def failing_connection(path):
-            with connected(path) as database:
+        def failing_connection(*arguments):
+            with connected(*arguments) as database:
                 yield Failing(database)
 
         def failing_publish(*arguments):

@@ -75,3 +75,10 @@ def test_a_table_keeps_its_own_comments(site):
     site.harness.sql("DELETE FROM t")
     assert (site.load().files_skipped, site.columns()["id"].description) == (1, None)
     assert site.harness.sql("FROM duckdb_tables() WHERE table_name = 't'")[0]["comment"] == "Mine"
+
+
+def test_wide_rows_go_into_small_row_groups(site):
+    site.put("a.csv", "text\n" + ("x" * 20_000 + "\n") * 2100)
+    assert site.load().rows_loaded == 2100
+    groups = site.harness.sql("SELECT DISTINCT row_group_id FROM pragma_storage_info('t')")
+    assert len(groups) == 2

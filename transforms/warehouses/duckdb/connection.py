@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import duckdb
@@ -16,16 +16,20 @@ from beamload.transforms.records.errors import LoadError, RaceError
 Connection = duckdb.DuckDBPyConnection
 
 _PATIENCE = 5
+_WIDEST_USUAL_ROW, _ROW_GROUP_BYTES = 1000, 64 << 20
 
 
 @contextmanager
-def connected(path: str) -> Iterator[Connection]:
-    """Loads wait for each other for as long as it takes, and briefly for other programs."""
+def connected(path: str, width: int = 0) -> Iterator[Connection]:
+    """Loads wait for each other for as long as it takes, and briefly for other programs.
+
+    `width` is that of the rows to be written, in bytes.
+    """
     name = hashlib.sha256(os.fsencode(f"{Path.home()}:{Path(path).resolve()}")).hexdigest()[:16]
     try:
         with (
             FileLock(Path(tempfile.gettempdir(), f"beamload-{name}.lock")),
-            _open(path) as database,
+            _open(path, width) as database,
         ):
             database.execute("SET autoinstall_known_extensions = false; SET TimeZone = 'UTC'")
             database.execute("SET enable_progress_bar = false")
@@ -54,7 +58,7 @@ def _is_locked(error: BaseException) -> bool:
     stop=tenacity.stop_after_delay(_PATIENCE),
     reraise=True,
 )
-def _open(path: str) -> Connection:
+def _open(path: str, width: int) -> Connection:
     if not Path(path).exists():
         # A kill while DuckDB writes a new file's header would leave one that never opens.
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -62,4 +66,13 @@ def _open(path: str) -> Connection:
         new.unlink(missing_ok=True)
         duckdb.connect(new).close()
         new.rename(path)
-    return duckdb.connect(path)
+    if width <= _WIDEST_USUAL_ROW:
+        return duckdb.connect(path)
+    # DuckDB holds a whole row group in memory, and only ATTACH can make that smaller.
+    rows = max(1, _ROW_GROUP_BYTES // width // 2048) * 2048
+    with ExitStack() as on_error:
+        database = on_error.enter_context(duckdb.connect())
+        database.execute(f"ATTACH {duckdb.ConstantExpression(path)} AS w (ROW_GROUP_SIZE {rows})")
+        database.execute("USE w")
+        on_error.pop_all()
+    return database

@@ -1,13 +1,13 @@
 """DuckDB's types and ours, in both directions."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from beamload.transforms.schema.columns import DECIMALS, Column
+from beamload.transforms.schema.copying import replace
 
 _SQL_TYPES = {
     "STRING": "VARCHAR",

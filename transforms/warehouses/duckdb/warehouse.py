@@ -12,6 +12,7 @@ from beamload.transforms import stores
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.columns import DECIMALS, Column
+from beamload.transforms.schema.profile import column_count
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import (
     Landed,
@@ -43,6 +44,8 @@ from beamload.transforms.warehouses.rules import Table
 
 class DuckDB(Warehouse):
     keeps_order = True
+    # They stay on this machine, and are read once.
+    compression = "none"
 
     def __init__(self, destination: str, table: str, options: WriteOptions) -> None:
         super().__init__(stores.normalize(destination), table, options)
@@ -84,7 +87,8 @@ class DuckDB(Warehouse):
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[Any]) -> Landed:
         # DuckDB runs in this process, and cannot use the memory that Arrow keeps from reading.
         pa.default_memory_pool().release_unused()
-        with connected(self.destination) as database:
+        width = max((file.width for file in files), default=0) + 16 * column_count(plan.columns)
+        with connected(self.destination, width) as database:
             table, ledger = self._tables(database)
             history = self._history(ledger, FileFilter.unseen(plan.seen))
             if landed := find_load(history, plan.load.load_id):
