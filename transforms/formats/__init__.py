@@ -53,8 +53,10 @@ _ANY_UNREADABLE = re.compile(b"|".join(b"(%s)" % signature for signature in _UNR
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
 _JSON_OBJECT = re.compile(rb'\s*\[?\s*\{\s*"[^"\n]*"\s*:')
 _ABOUT_DATA = re.compile(
-    r"(?i)(^|/)(read.?me|licen[cs]e|copying|notice|(md5|sha\d*|check)sums?)(\.(txt|md|rst|html))?$"
-    r"|manifest(\.json)?$|\.(md|rst|pdf|docx?|md5|sha\d*|crc)$"
+    r"(?i)(read_?me([-_.].*)?|licen[cs]e|copying|changelog|(md5|sha\d*)sums?|checksums?)"
+    r"(?<!\.csv)(\.txt)?|(.*[-_.])?manifest(-files|-summary)?(\.(json|txt|xml|ya?ml))?"
+    r"|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|rst|md5|md5sum|sha\d*(sum)?|crc|checksum|sig|avsc|done|ok|ready|success|trigger)"
 )
 
 
@@ -96,7 +98,7 @@ def _refuse_unreadable(file: StoredFile, start: bytes) -> None:
 
 def describes_data(name: str) -> bool:
     """Whether it is a README, a manifest, a list of checksums or the like."""
-    return bool(_ABOUT_DATA.search(name))
+    return bool(_ABOUT_DATA.fullmatch(name.rpartition("/")[2]))
 
 
 def extension(uri: str) -> str:

@@ -16,6 +16,7 @@ from beamload.transforms.values.casting import valid_utf8
 
 CACHED_SIZE = 256 << 10
 """Work is quickest in pieces that stay in the processor's cache."""
+_SMALL = 64 << 10
 LINE_END = r"(?:\r\n|\n|\r)"
 _RUN = 64
 """Records to one match, whose start costs as much as some tens of bytes."""
@@ -189,6 +190,8 @@ def places_of(wanted: bytes, data: bytes | memoryview) -> Indices:
 
 def _places(mask_of: Callable[[slice], Any], size: int) -> Indices:
     """Where a mask is true. It is made in pieces, and searched as bits, eight at a time."""
+    if size < _SMALL:
+        return np.flatnonzero(mask_of(slice(0, size)))
     pieces = (slice(start, start + CACHED_SIZE) for start in range(0, size or 1, CACHED_SIZE))
     bits = np.concatenate([np.packbits(mask_of(piece)) for piece in pieces])
     eights = np.flatnonzero(bits != 0)

@@ -65,7 +65,11 @@ class Text:
         return cls._of(file, stream, options.encoding)
 
     def head_if_alike(self, stream: BinaryIO) -> bytes:
-        """The start of another file's text; nothing if it is packed or encoded in another way."""
+        """The start of another file's text, if it is packed and encoded in the same way."""
+        if self == PLAIN:
+            # If it starts with the same text, it has no other signature.
+            stream.seek(0)
+            return stream.read(HEAD_SIZE)
         file = StoredFile("", 0, "")
         try:
             if self._of(file, stream, self.encoding) != self:

@@ -10,7 +10,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from beamload.transforms import stores
-from beamload.transforms.formats import extension
+from beamload.transforms.formats import describes_data, extension
 from beamload.transforms.formats.base import Context
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
@@ -22,16 +22,9 @@ from beamload.transforms.stores.matching import match, root_of
 
 MOST_FILES = 1_000_000
 """In one load, since their names pass through one worker."""
-_NO_DATA = {
-    "is an unfinished upload": r"~\$.*|.*(~|\.(part|partial|filepart|tmp|temp|crdownload|download"
-    r"|uploading|inprogress|incomplete|_copying_|swp|lock))",
-    "describes data, and is none": r"(read_?me([-_.].*)?|licen[cs]e|changelog|(md5|sha\d*)sums?"
-    r"|checksums?)(?<!\.csv)(\.txt)?|(.*[-_.])?manifest(-files|-summary)?(\.(json|txt|xml|ya?ml))?"
-    r"|thumbs\.db|desktop\.ini|.*\.(md|rst|md5|md5sum|sha\d*(sum)?|crc|checksum|sig|avsc|done|ok"
-    r"|ready|success|trigger)",
-}
-_ANY_NO_DATA = re.compile(
-    "|".join(f"(?P<kind{n}>{p})" for n, p in enumerate(_NO_DATA.values())), re.I
+_UNFINISHED = re.compile(
+    r"(?i)~\$.*|.*(~|\.(part|partial|filepart|tmp|temp|crdownload|download|uploading|inprogress"
+    r"|incomplete|_copying_|swp|lock))"
 )
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
 _TABLE_LOG = re.compile(r"(.*/)(?:(_delta_log|\.hoodie)/|(metadata)/[^/]*\.metadata\.json)")
@@ -98,7 +91,7 @@ class Listing:
             if not named:
                 _refuse_tables(source, root, files, names, options)
             # A pattern such as *.tmp asks for just those.
-            wanted = named or _ANY_NO_DATA.fullmatch(re.sub(r".*/|[*?]", "", source))
+            wanted = named or _why_no_data(re.sub(r"[*?]", "", source))
             for file in (file for file in files if file.uri not in seen):
                 seen.add(file.uri)
                 why = None if wanted else _why_no_data(file.uri)
@@ -137,8 +130,9 @@ def plain_context(options: ReadOptions) -> Context:
 
 
 def _why_no_data(uri: str) -> str | None:
-    found = _ANY_NO_DATA.fullmatch(uri.rpartition("/")[2])
-    return f"its name says that it {[*_NO_DATA][found['kind0'] is None]}" if found else None
+    if _UNFINISHED.fullmatch(uri.rpartition("/")[2]):
+        return "its name says that it is an unfinished upload"
+    return "its name says that it describes data, and is none" if describes_data(uri) else None
 
 
 def _is_excluded(uri: str, root: str, patterns: Sequence[str]) -> bool:
