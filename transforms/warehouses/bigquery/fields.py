@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import RaceError
 from beamload.transforms.schema.columns import ARROW_TYPES, DECIMALS, Column, Schema
 from beamload.transforms.warehouses.bigquery.names import quoted
 from beamload.transforms.warehouses.bigquery.service import Resource
@@ -106,7 +106,7 @@ def evolved(fields: Fields, before: Schema, after: Schema, table: str) -> list[R
         now, old = _column(field), was.get(field["name"].lower())
         if new := wanted.pop(field["name"].lower(), None):
             if _type(now) not in (_type(new), old and _type(old)):
-                raise LoadError(
+                raise RaceError(
                     f"The column {now.name} of {table} became {now.type_name} while this load "
                     "ran, so the load changed nothing. Run it again."
                 )

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from beamload.transforms.cloud.google_calls import DeniedError
 from beamload.transforms.cloud.retries import Pauses
-from beamload.transforms.records.errors import LoadError, UnavailableError
+from beamload.transforms.records.errors import LoadError, RaceError, UnavailableError
 from beamload.transforms.schema.columns import Column, arrow_schema
 from beamload.transforms.warehouses.bigquery import tables
 from beamload.transforms.warehouses.bigquery.fields import (
@@ -221,7 +221,7 @@ class Ledger:
             if live and entry["job_id"] != ours["job_id"] and entry["attempt"] not in gone:
                 self._append(_bare(ours, WITHDRAWN))
                 project = JobName.parse(entry["job_id"]).project
-                raise LoadError(
+                raise RaceError(
                     f"Another run is loading {self._table} with jobs in the project {project}, so "
                     f"this one changed nothing. Run it again later, or with --project {project}."
                 )

@@ -77,7 +77,7 @@ class Merging:
         self._check()
         alter()
         conditions, parameters = transfer.any_partition, list[Resource]()
-        if find(merge.key, tables.partition_column(transfer.table) or ""):
+        if tables.partition_column(transfer.table) in [column.name for column in merge.key]:
             within, parameters = transfer.within(self._target.starts(transfer))
             conditions = [within]
         rows = f"FROM {transfer.target.sql} AS {OLD} WHERE {' AND '.join(conditions) or 'TRUE'}"
