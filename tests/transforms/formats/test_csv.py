@@ -10,9 +10,12 @@ from decimal import Decimal
 import pytest
 
 from beamload.transforms import LoadError
-from beamload.transforms.formats import text
+from beamload.transforms.formats import format_of, text
+from beamload.transforms.formats.base import Context, Input, Part
 from beamload.transforms.formats.csv import records as csv_records
 from beamload.transforms.formats.text import zstd
+from beamload.transforms.options.reading import ReadOptions
+from beamload.transforms.stores import StoredFile
 from tests import support
 from tests.servers import tools
 
@@ -207,6 +210,14 @@ def test_any_layout_comes_back_whatever_its_blocks(read, monkeypatch, seed):
     result = read(content, split_size=len(content) // dice.choice([1, 3]), source_columns=True)
     assert ([row[:width] for row in result.rows], result.rejects) == (rows, [])
     assert result["_source_line"][-1] == "".join(lines[:-1]).count("\n") + 2
+
+
+@pytest.mark.parametrize(("start", "first"), [(13, 14), (15, 24)])
+def test_a_range_finds_its_first_record_where_all_have_line_breaks(start, first):
+    content = b"a,b\n" + b'1,"xx\nyy"\n' * 2000
+    file, stream = StoredFile("a.csv", len(content), ""), io.BytesIO(content)
+    context, source = Context(ReadOptions()), Input(Part(file, start, 9000, None), stream)
+    assert format_of(file, stream, context).scan([source], context).first == first
 
 
 def test_each_of_many_columns_gets_its_own_type(read):

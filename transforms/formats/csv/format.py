@@ -262,7 +262,8 @@ class Csv(Format):
             grammar = Grammar(self.dialect)
             inside = grammar.starts_inside_quotes(lines)
             some = lines.filter(~grammar.blanks(lines)).slice(0, _DOUBTFUL_LINES)
-            doubtful = not inside and len(some) == _DOUBTFUL_LINES
+            whole_lines = not some.odd_before(ord(self.dialect.quote or "\xff")).any()
+            doubtful = not inside and whole_lines and len(some) == _DOUBTFUL_LINES
             if doubtful and not len(tidy(grammar, some, context.options)[0]):
                 # Most likely all of it is in one value. If not, it is scanned again.
                 raise LoadError(f"{source.part.file.uri} has no record after byte {start}.")
