@@ -113,6 +113,14 @@ def test_a_warehouse_that_is_down_is_waited_for_and_a_mistake_is_raised(site, mo
         a_round(Watch.of(site.inbox, site.to, "u", if_missing="fail").watcher())
 
 
+def test_files_that_clash_in_a_batch_land_one_after_the_other(site):
+    for number in range(2):
+        arrive(site, number, f"id,seq,v\n1,1,{number}\n")
+    watcher = watcher_of(site, if_exists="merge", key="id", order_by="seq")
+    assert [a_round(watcher).status for _ in range(3)] == ["failed", "loaded", "loaded"]
+    assert site.rows() == [(1, 1, 1)]
+
+
 def test_two_watchers_load_each_file_once(site):
     for number in range(12):
         arrive(site, number)

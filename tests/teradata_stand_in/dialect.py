@@ -15,6 +15,7 @@ _KNOWN = set(
     LT LTE Length Like Limit Literal Lower Max Merge Min Mul NEQ Neg Not Null Nullif Or Order
     Ordered Paren Placeholder Rank RowNumber Schema Select Star StrToDate Sub Subquery Sum Table
     TableAlias Trim Tuple Update Upper Values When Whens Where Window WindowSpec FirstValue Pad
+    Substring Between
     Qualify""".split()  # noqa: SIM905
 )
 _FUNCTIONS = {"OREPLACE": "replace", "BYTES": "octet_length", "CHARACTER_LENGTH": "length"}

@@ -7,7 +7,7 @@ from datetime import date
 import pyarrow as pa
 import pytest
 
-from beamload.transforms import LoadError, MapBatches, MapRows
+from beamload.transforms import LoadError, MapBatches, MapRows, UsageError
 from beamload.transforms.loading import archiving, publishing
 from beamload.transforms.stores.local import LocalStore
 from tests.samples import parquet
@@ -77,6 +77,10 @@ class TestBadFiles:
         with pytest.raises(LoadError, match=r"(?s)Every new file is bad.*b\.csv"):
             site.load(if_bad_file="skip")
 
+    def test_junk_that_came_first_turns_no_file_away(self, site):
+        site.load(site.put("a.csv", "nothing today\n"))
+        assert site.load(site.put("b.csv", ONE)).rows_loaded == 2
+
     def test_other_options_try_it_again(self, site):
         site.put("a.csv", ONE)
         site.put("b.csv", TWO + "4\n")
@@ -116,6 +120,19 @@ class TestCopies:
             site.put(name, "id,name\n")
             site.put(f"shop={name}/x.csv", ONE)
         assert site.load().rows_loaded == 4
+
+    def test_of_an_earlier_version(self, site):
+        site.load(site.put("a.csv", ONE))
+        site.load(site.put("a.csv", TWO), if_changed="append")
+        with pytest.raises(LoadError, match="same bytes"):
+            site.load(site.put("a.old.csv", ONE))
+
+    def test_none_outlives_the_table(self, site):
+        site.load(site.put("a.csv", ONE))
+        (site.inbox / "a.csv").rename(site.inbox / "b.csv")
+        site.load(if_duplicate="skip")
+        site.harness.drop("t")
+        assert site.load(if_duplicate="skip").rows_loaded == 2
 
     def test_a_local_file_and_one_in_a_bucket(self, site, gcs):
         site.load(site.put("a.csv", ONE))
@@ -255,6 +272,25 @@ class TestArchive:
             ONE,
             "skipped",
         )
+
+    @pytest.mark.parametrize(
+        "options", [{"if_exists": "replace"}, {"force": True}, {"load_id": "n"}]
+    )
+    def test_what_a_crash_left_is_no_new_delivery(self, site, tmp_path, options, monkeypatch):
+        site.put("a.csv", ONE)
+        site.put("b.csv", TWO)
+        with monkeypatch.context() as patch:
+            patch.setattr(publishing, "archive", lambda *_: [(site.inbox / "a.csv").unlink() or ""])
+            site.load(archive_to=tmp_path / "done", **options)
+        assert site.load(archive_to=tmp_path / "done", **options).status == "skipped"
+        assert (site.rows(), names(site.inbox)) == ([ANN, BEA, BOB, CY], [])
+
+    def test_it_may_lie_above_the_source_but_not_be_it(self, site, tmp_path):
+        site.put("a.csv", ONE)
+        with pytest.raises(UsageError, match="source's own folder"):
+            site.load(archive_to=site.inbox)
+        assert site.load(archive_to=tmp_path, rejects=tmp_path).rows_loaded == 2
+        assert (tmp_path / "a.csv").read_text() == ONE
 
     def test_a_later_version_stays(self, site, tmp_path, monkeypatch):
         def rewriting(*arguments):

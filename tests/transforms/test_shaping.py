@@ -80,6 +80,30 @@ def test_what_looks_beyond_a_row_is_refused_at_the_start(options):
         Request.of("none.csv", "w.duckdb", "t", **options)
 
 
+def test_a_later_load_reads_its_input_as_the_first_did(site):
+    select = "strftime(d, '%Y-%m') AS d, sha256(n::VARCHAR) AS n"
+    for day in (1, 2):
+        site.load(site.put(f"{day}.csv", f"d,n\n2024-01-0{day},1.50\n"), select=select)
+    assert len(site.rows()) == 2 and len(set(site.rows())) == 1
+    with pytest.raises(LoadError, match="shares no column"):
+        site.load(site.put("3.csv", "Come back\nlater\n"), select=select)
+
+
+def test_a_renamed_column_that_a_file_lacks_keeps_its_value(site):
+    options = {"if_exists": "merge", "key": "id", "select": "* RENAME (amt AS amount)"}
+    site.load(site.put("a.csv", "id,amt\n1,5\n2,6\n"), **options)
+    site.load([site.put("b.csv", "id,amt\n1,7\n"), site.put("c.csv", "id,b\n2,z\n")], **options)
+    assert site.rows() == [(1, 7, None), (2, 6, "z")]
+
+
+def test_a_struct_can_be_spread_and_a_name_cannot_stand_twice(site):
+    source = site.put("a.jsonl", '{"a": {"x": 1, "y": 2}, "ssn": "s"}')
+    with pytest.raises(UsageError, match="REPLACE"):
+        site.load(source, select="*, sha256(ssn) AS ssn")
+    site.load(source, select="a.*")
+    assert site.harness.rows("t") == [{"x": 1, "y": 2}]
+
+
 def test_a_wrong_name_is_said_with_the_inputs_columns(site):
     with pytest.raises(UsageError, match=r"`nope` not found.*id INT64, name STRING"):
         site.load(select="nope")
@@ -97,7 +121,7 @@ def test_no_source_value_gets_past_a_transform(site, tmp_path, limit, bad_file):
     code = "def f(row):\n    if row['id'] == 5:\n        raise ValueError('no ' + row['day'])\n"
     mine = write(tmp_path / "mine.py", code + "    return {'id': row['id']}")
     site.put("a.csv", "id,ssn,day\n1,111,01/02/1988\n")
-    site.put("b.csv", "id,ssn,day\n2,SECRET1,x\n3,SECRET2\n5,999,SECRET3\n")
+    site.put("b '24.csv", "id,ssn,day\n2,SECRET1,x\n3,SECRET2\n5,999,SECRET3\n")
     site.put("c.jsonl", '{"id": 6, "ssn": SECRET4}\n{"id": 7, "ssn": {"a": "SECRET5"}}\n')
     options = {"transform": f"{mine}:f", "max_bad_records": limit, "schema": "ssn:INT64"}
     options |= {"if_bad_file": bad_file, "report": tmp_path / "report.json"}

@@ -53,7 +53,7 @@ _ANY_UNREADABLE = re.compile(b"|".join(b"(%s)" % signature for signature in _UNR
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
 _JSON_OBJECT = re.compile(rb'\s*\[?\s*\{\s*"[^"\n]*"\s*:')
 _ABOUT_DATA = re.compile(
-    r"(?i)(read_?me([-_.].*)?|licen[cs]e|copying|changelog|(md5|sha\d*)sums?|checksums?)"
+    r"(?i)(read_?me([-_][^.]*|\.html?|\.pdf)?|licen[cs]e|copying|changelog|(md5|sha\d*)sums?|checksums?)"
     r"(?<!\.csv)(\.txt)?|(.*[-_.])?manifest(-files|-summary)?(\.(json|txt|xml|ya?ml))?"
     r"|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|md5|md5sum|sha\d*(sum)?|crc|checksum|sig|avsc|done|ok|ready|success|trigger)"

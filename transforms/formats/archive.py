@@ -81,6 +81,12 @@ class Archive(Format):
                         f"{uri} has no column in common with the files before it. Unpack the "
                         "archive and load them apart, or pass --no-header if it has no header."
                     )
+                differs = keys and found and {*map(name_key, keys)} != {*map(name_key, found)}
+                if differs and context.goes_by_columns:
+                    raise LoadError(
+                        f"{uri} has other columns than the files before it, which matters in a "
+                        "merge or under a strict schema. Unpack the archive, and load its files."
+                    )
                 keys |= dict.fromkeys(found)
                 for layout, profile in scan.profiles.items():
                     total.profiles.setdefault(layout, Profile(profile.first)).merge(profile)

@@ -137,6 +137,8 @@ class Context:
     """The table's types hold only where every value fits them."""
     checksums: bool = False
     """A file for which its store has no checksum gets one as it is read."""
+    goes_by_columns: bool = False
+    """It matters which columns each file has, as in a merge or under a strict schema."""
 
 
 class Format(ABC):

@@ -5,7 +5,7 @@ from heapq import nsmallest
 from itertools import chain
 from typing import Any
 
-from beamload.transforms.loading.choosing import TERMS
+from beamload.transforms.loading.choosing import ARCHIVED, TERMS
 from beamload.transforms.loading.surveying import Survey
 from beamload.transforms.records.errors import LoadError, plural, printable
 from beamload.transforms.records.report import MOST_FILES
@@ -74,9 +74,11 @@ def records_of(
     return tuple(records)
 
 
-def terms_fact(survey: Survey, records: Sequence[FileRecord]) -> dict[str, str]:
-    """So that a file that was left out is tried again under other options."""
-    return {TERMS: survey.terms} if any(record.status != LOADED for record in records) else {}
+def file_facts(survey: Survey, records: Sequence[FileRecord]) -> dict[str, str]:
+    """What a later run needs to tell whether these files would fare as they did."""
+    left_out = any(record.status != LOADED for record in records)
+    terms = {TERMS: survey.terms} if left_out else {}
+    return terms | ({ARCHIVED: "true"} if survey.request.ledger.archive_to else {})
 
 
 def listed(records: Sequence[FileRecord], survey: Survey) -> list[dict[str, Any]]:

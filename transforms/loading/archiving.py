@@ -49,7 +49,7 @@ def _move(file: StoredFile, wanted: str, access: Access) -> None:
                 with target_store.create_if(target, None) as stream:
                     stream.writelines(source.blocks(file))
             there = target_store.stat(target)
-        if there and there.size == file.size:
+        if there and there.size == file.size and target != file.uri:
             checksum = source.checksum(file)
             if target_store.checksum(there, checksum) == checksum:
                 return source.delete_version(file)

@@ -19,6 +19,8 @@ from beamload.transforms.warehouses.ledger import WITH_SOURCE, FileRecord, Load
 
 TERMS = "terms"
 """The fact with a digest of all that decides whether a file is left out."""
+ARCHIVED = "archived"
+"""The fact that a load's files were to be moved, so any that is still there is a leftover."""
 _AT_ONCE = 16
 _SURELY_ROWS = 1 << 20
 """No file of so many bytes is only a header."""
@@ -31,6 +33,8 @@ class Known:
     loaded: dict[str, tuple[FileRecord, Load]] = field(default_factory=dict)
     """The latest version whose rows went into the table."""
     latest: dict[str, tuple[FileRecord, Load]] = field(default_factory=dict)
+    versions: list[FileRecord] = field(default_factory=list)
+    """All that were loaded."""
 
     @classmethod
     def of(cls, history: Sequence[Load], *, merges: bool) -> "Known":
@@ -45,6 +49,7 @@ class Known:
                     known.latest[record.uri] = record, load
                     if record.status == LOADED:
                         known.loaded[record.uri] = record, load
+                        known.versions.append(record)
         return known
 
     def record_of(self, file: StoredFile) -> tuple[FileRecord, Load] | None:
@@ -69,15 +74,19 @@ class Choice:
 def choose(listing: Listing, known: Known, request: Request, reading: str, terms: str) -> Choice:
     """Bad files are marked in the listing's tally."""
     choice, ledger, tally = Choice(), request.ledger, listing.tally
+    action = request.warehouse.options.if_exists
     for file in compared(listing.files, known, request):
-        if (name := shown_name(file.uri)) != file.uri:
+        if (name := shown_name(file.uri)) != file.uri and listing.sets_aside:
+            listing.pass_over(file._replace(uri=name), "the ledger takes only names in UTF-8")
+            continue
+        if name != file.uri:
             raise LoadError(
                 f"The name {name} is not UTF-8, so the ledger cannot record it. Rename the file."
             )
         record, load = known.record_of(file) or (None, None)
-        if not file.size and request.warehouse.options.if_exists != "replace":
+        if not file.size and action != "replace":
             listing.pass_over(file, "it has no bytes yet")
-        elif record and load and not ledger.force and _stands(record, load, terms, request):
+        elif record and load and _stands(file, record, load, terms, request):
             choice.skipped.append((file, record))
             if record.status == SET_ASIDE:
                 tally.note("was set aside earlier, and has not changed since.", file.uri)
@@ -91,7 +100,7 @@ def choose(listing: Listing, known: Known, request: Request, reading: str, terms
             choice.chosen.append(file)
     tally.counts.files_skipped += len(choice.skipped)
     for file in choice.chosen:
-        if file.uri in known.loaded and request.warehouse.options.if_exists == "append":
+        if file.uri in known.loaded and action == "append":
             if complaint := _against_change(file.uri, known.loaded[file.uri][1], request):
                 tally.bad_file(file.uri, complaint, sets_aside=listing.sets_aside)
             elif ledger.if_changed == "replace":
@@ -101,8 +110,12 @@ def choose(listing: Listing, known: Known, request: Request, reading: str, terms
     return choice
 
 
-def _stands(record: FileRecord, load: Load, terms: str, request: Request) -> bool:
+def _stands(file: StoredFile, record: FileRecord, load: Load, terms: str, request: Request) -> bool:
     """Whether the file would fare as it did."""
+    if not request.skips_known:
+        # Else the rerun after a crash would take what is left of a delivery for all of it.
+        untouched = record.status != SET_ASIDE and record.version == file.version
+        return bool(request.ledger.archive_to) and ARCHIVED in load.facts and untouched
     if record.status == SET_ASIDE and request.ledger.if_bad_file == "fail":
         return False
     return record.status == LOADED or load.facts.get(TERMS) == terms
@@ -128,7 +141,8 @@ def _against_change(uri: str, before: Load, request: Request) -> str | None:
 def mark_copies(choice: Choice, listing: Listing, known: Known, request: Request) -> None:
     """Checksums are only taken of files whose size does not tell them apart."""
     tally, ours = listing.tally, {file.uri for file in choice.chosen}
-    earlier = [r for r, _ in known.loaded.values() if r.checksum and r.uri not in choice.replacing]
+    loaded = known.versions if request.skips_known else []
+    earlier = [r for r in loaded if r.checksum and r.uri not in choice.replacing]
     earlier = [record for record in earlier if record.rows_loaded != 0 or record.rows_rejected]
     algorithms = defaultdict[int, set[str]](set)
     everything: list[StoredFile | FileRecord] = [*earlier, *choice.chosen]

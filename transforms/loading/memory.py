@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.files import parse_schema
+from beamload.transforms.schema.names import name_key
 from beamload.transforms.warehouses.base import Warehouse
 from beamload.transforms.warehouses.ledger import LONGEST_TEXT
 from beamload.transforms.warehouses.rules import Table
@@ -23,11 +25,25 @@ def recalled(table: Table | None, facts: Facts, warehouse: Warehouse) -> Table |
     return replace(table, columns=_sourced(tuple(columns), facts, ""))
 
 
-def news(columns: Schema, facts: Facts) -> dict[str, str]:
+def inputs_of(facts: Facts) -> Schema:
+    """The columns that earlier loads had before their SQL or transform."""
+    fields = [json.loads(value) for name, value in facts.items() if name.startswith("input:")]
+    columns = zip(
+        parse_schema([field for field, _ in fields]) if fields else (), fields, strict=True
+    )
+    return tuple(replace(column, source_name=source) for column, (_, source) in columns)
+
+
+def news(columns: Schema, inputs: Schema, facts: Facts) -> dict[str, str]:
     """The facts that differ from those that are known."""
+    given = (
+        (f"input:{name_key(c.name)}", json.dumps([c.as_json(), c.source_name], ensure_ascii=False))
+        for c in inputs
+        if not c.untyped
+    )
     return {
         name: value
-        for name, value in _facts_of(columns, "")
+        for name, value in (*_facts_of(columns, ""), *given)
         if value != facts.get(name, "") and max(len(name), len(value)) <= LONGEST_TEXT
     }
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from beamload.transforms.formats.base import Context
-from beamload.transforms.loading.accounting import UNCOUNTED, records_of, terms_fact, unfit_files
+from beamload.transforms.loading.accounting import UNCOUNTED, file_facts, records_of, unfit_files
 from beamload.transforms.loading.memory import news
 from beamload.transforms.loading.surveying import Standing, Survey, look, ready
 from beamload.transforms.options.reading import ReadOptions
@@ -29,7 +29,7 @@ from beamload.transforms.stores.checksums import Term
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Landed, Plan, Removal, StagedFile, Warehouse
 from beamload.transforms.warehouses.ledger import WITH_SOURCE, FileRecord, Load
-from beamload.transforms.warehouses.merging import GONE, Merge
+from beamload.transforms.warehouses.merging import GONE, Merge, no_column_error
 
 
 @dataclass
@@ -48,6 +48,7 @@ class Draft:
     unfit: dict[str, str] = field(default_factory=dict)
     """Files that turned out bad when they were read. The load must be done again without them."""
     records: tuple[FileRecord, ...] = ()
+    inputs: Schema = ()
     names: frozenset[str] = frozenset()
     """Of the input's columns, as the files spell them."""
     approved: bool = False
@@ -59,8 +60,18 @@ class Draft:
 
     def said(self, writer: Writer, text: str) -> str:
         """A message as it may be shown."""
-        names = self.names | {column.name for column in self.schema}
-        return withheld(text, names) if writer.withholds else text
+        if not writer.withholds:
+            return text
+        # A quote in a path must not pass for the start of a value.
+        for path in self._quoted_paths:
+            text = text.replace(path, path.translate({34: "”", 39: "’"}))
+        return withheld(text, self.names | {column.name for column in self.schema})
+
+    @cached_property
+    def _quoted_paths(self) -> list[str]:
+        listed = (file.uri for file in (self.survey.files if self.survey else ()))
+        paths = {*listed, *self.tally.files, *filter(None, self.receipt.rejects)}
+        return sorted((path for path in paths if "'" in path or '"' in path), key=len, reverse=True)
 
 
 @dataclass
@@ -94,7 +105,7 @@ def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Dra
         elif isinstance(fact, Term):
             terms[fact.uri] = terms[fact.uri].plus(fact) if fact.uri in terms else fact
         elif isinstance(fact, Resolution) and isinstance(fact.listing, Survey):
-            draft.survey = fact.listing
+            draft.survey, draft.inputs = fact.listing, tuple(rule.column for rule in fact.rules)
             names = (name for r in fact.rules for name in (r.column.name, *r.sources))
             draft.names = frozenset(map(source_name, names))
         elif isinstance(fact, Shift):
@@ -183,7 +194,7 @@ def _approved(draft: Draft, plan: Plan, writer: Writer) -> Plan:
     replaced = tuple(sorted(draft.survey.choice.replacing - draft.tally.left_out.keys()))
     for uri in replaced:
         draft.tally.note("its earlier rows were replaced.", uri)
-    facts = {**load.facts, **terms_fact(draft.survey, draft.records)}
+    facts = {**load.facts, **file_facts(draft.survey, draft.records)}
     return replace(plan, load=replace(load, facts=facts), removal=Removal(SOURCE_FILE, replaced))
 
 
@@ -225,6 +236,8 @@ def _plan(draft: Draft, writer: Writer) -> Plan | None:
         staged = tuple(replace(c, mode="NULLABLE") if c.mode == "REQUIRED" else c for c in staged)
         layouts = dict.fromkeys(layout for _, layout in draft.receipt.files)
         given = [(*aligned(layout, staged), *LOAD_COLUMNS) for layout in layouts]
+        if options.delete_column and not find(columns, options.delete_column):
+            raise no_column_error(options.delete_column, staged, "--delete-when")
         merge = Merge.of(staged, options.key, options.order_by, options.delete_column, given)
         staged += merge.extra_columns
     load = _entry(draft, standing, columns, incoming, warehouse)
@@ -241,7 +254,8 @@ def _entry(
 ) -> Load:
     """For the ledger."""
     survey, table, action = draft.survey, standing.table, warehouse.options.if_exists
-    facts = news(columns, {} if warehouse.replaces_table else standing.facts)
+    inputs = draft.inputs if survey and survey.reshaped else ()
+    facts = news(columns, inputs, {} if warehouse.replaces_table else standing.facts)
     swaps = bool(survey and survey.choice.replacing - draft.tally.left_out.keys())
     had_rows = table and not table.empty and not standing.has_history
     if not warehouse.replaces_table and (swaps or had_rows or action.startswith("replace")):

@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
-from beamload.transforms.loading.accounting import listed, terms_fact
+from beamload.transforms.loading.accounting import file_facts, listed
 from beamload.transforms.loading.archiving import archive
 from beamload.transforms.loading.planning import Draft, in_order
 from beamload.transforms.loading.rejects import save_rejects
@@ -18,6 +18,8 @@ from beamload.transforms.warehouses.base import Landed, Plan, Warehouse
 from beamload.transforms.warehouses.ledger import NOTE, Load
 
 _MOST_REASONS = 20
+# Such a note may name the keys inside a column that is kept out of the table.
+_RENAMING = " is loaded as "
 
 
 def publish(draft: Draft, writer: Writer) -> Draft:
@@ -31,7 +33,7 @@ def publish(draft: Draft, writer: Writer) -> Draft:
         elif draft.plan:
             draft.landed = _land(draft, draft.plan, writer.warehouse)
         elif draft.survey and draft.records:
-            facts = terms_fact(draft.survey, draft.records)
+            facts = file_facts(draft.survey, draft.records)
             writer.warehouse.note(
                 Load(f"{draft.run.token}#files", NOTE, files=draft.records, facts=facts)
             )
@@ -42,7 +44,11 @@ def settle(draft: Draft, writer: Writer) -> LoadReport:
     """Cleans up whatever happened. A failure here must not hide what did."""
     warehouse, survey = writer.warehouse, draft.survey
     report = _report(draft, warehouse)
-    report.notes = [draft.said(writer, note) for note in report.notes]
+    report.notes = [
+        draft.said(writer, note)
+        for note in report.notes
+        if not (writer.withholds and _RENAMING in note)
+    ]
     report.failure = report.failure and type(report.failure)(
         draft.said(writer, str(report.failure))
     )

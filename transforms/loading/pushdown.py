@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from beamload.transforms.loading.accounting import records_of
+from beamload.transforms.loading.accounting import file_facts, records_of
 from beamload.transforms.loading.planning import Draft
 from beamload.transforms.loading.publishing import publish, settle
 from beamload.transforms.loading.request import Request
@@ -53,7 +53,11 @@ def push_down(request: Request, run: Run) -> LoadReport:
         draft.records = tuple(record for record in records if record.status != LOADED)
         if files and not draft.tally.failures:
             load = Load(
-                run.load_id, warehouse.options.if_exists, files=files, reading=found.reading
+                run.load_id,
+                warehouse.options.if_exists,
+                files=files,
+                reading=found.reading,
+                facts=file_facts(found, files),
             )
             draft.landed = warehouse.push_down(load, request.reading, found.seen)
             counts, load = draft.tally.counts, draft.landed.load

@@ -54,6 +54,15 @@ class Request:
         return cls(sources, reading, ledger, warehouse, sql_mappings(options))
 
     @property
+    def adds_files(self) -> bool:
+        """If not, its input is all that the table is to have."""
+        return self.warehouse.options.if_exists in ("append", "merge")
+
+    @property
+    def skips_known(self) -> bool:
+        return self.adds_files and not self.ledger.force
+
+    @property
     def if_duplicate(self) -> str:
         """The same change may well come twice, and a merge makes nothing of that."""
         unsaid = "if_duplicate" not in self.ledger.given()

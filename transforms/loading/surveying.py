@@ -8,11 +8,11 @@ from functools import cache
 from beamload.transforms.formats.base import Context
 from beamload.transforms.loading import vetting
 from beamload.transforms.loading.choosing import Choice, Known, choose, has_records, mark_copies
-from beamload.transforms.loading.memory import Facts, recalled
+from beamload.transforms.loading.memory import Facts, inputs_of, recalled
 from beamload.transforms.loading.request import Request
 from beamload.transforms.options.reading import ParseOptions
 from beamload.transforms.reading.listing import Layouts, Listing, plain_context
-from beamload.transforms.records.errors import LoadError, UnavailableError
+from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError
 from beamload.transforms.records.tally import EMPTY, Tally
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
@@ -22,8 +22,6 @@ from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Warehouse
 from beamload.transforms.warehouses.ledger import NO_FILES, NOTE, FileFilter, Load, find_load
 from beamload.transforms.warehouses.rules import Table
-
-_SKIPPING = ("append", "merge")
 
 
 @dataclass(frozen=True)
@@ -56,8 +54,7 @@ class Survey(Listing):
     @property
     def seen(self) -> int | None:
         """If files were chosen for being new, no other load may take them meanwhile."""
-        goes_by_ledger = self.request.warehouse.options.if_exists in _SKIPPING
-        return self.standing.sequence if goes_by_ledger and not self.request.ledger.force else None
+        return self.standing.sequence if self.request.skips_known else None
 
     def vet(self, layouts: Layouts) -> None:
         tally, context, warehouse = self.tally, self.context, self.request.warehouse
@@ -71,10 +68,16 @@ class Survey(Listing):
                 tally.left_out[file.uri] = EMPTY, "It has no columns and no rows."
         own = {uri: named(layouts[uri]) for uri in names}
         sizes = {file.uri: file.size for file in self.files}
-        bad = dict(vetting.strangers(own, sizes, context, warehouse.name))
+        fed = self.reshaped and not warehouse.replaces_table and inputs_of(self.standing.facts)
+        known = context.table if fed or not context.table_yields else ()
+        # A table that one line of junk has made must not turn away every good file.
+        known = () if len(known) == 1 and known[0].untyped else known
+        bad = dict(vetting.strangers(own, known, sizes, context, warehouse.name))
         names = {uri: names[uri] for uri in names.keys() - bad.keys()}
         if names and warehouse.options.schema_strategy == "strict":
             bad |= vetting.misfits(names, context, extras=self.sets_aside)
+        if not self.reshaped:
+            bad |= vetting.unmergeable(names, warehouse.options, keys=self.sets_aside)
         for uri in sorted(bad):
             tally.bad_file(uri, bad[uri], sets_aside=self.sets_aside)
         effect = (
@@ -137,16 +140,21 @@ def survey(request: Request, run: Run, transform: str = "", *, to_load: bool = T
         found.files, found.roots, found.young = listed.files, listed.roots, listed.young
         tally.absorb(listed.tally)
     with tally.catching():
-        wanted = FileFilter.like(found.files) if action in _SKIPPING else NO_FILES
+        asks = request.adds_files or ledger.archive_to
+        wanted = FileFilter.like(found.files) if asks else NO_FILES
         found.standing, history = look(warehouse, run, tally, wanted)
-        if found.standing.landed or listing.failures:
-            found.files, tally.failures = [], [] if found.standing.landed else listing.failures
+        landed = found.standing.landed
+        if listing.failures or (landed and not ledger.archive_to):
+            found.files, tally.failures = [], [] if landed else listing.failures
             return found
         found.reading, found.terms = _digests(request, shaping)
         if not ledger.pushdown:
             found.context = plain_context(request.reading)
         known = Known.of(history, merges=action == "merge")
         found.choice = choose(found, known, request, found.reading, found.terms)
+        if landed:
+            # Only its archiving may be left to do.
+            found.choice.chosen, tally.failures = [], []
         if to_load and request.if_duplicate != "load" and not tally.failures:
             mark_copies(found.choice, found, known, request)
         found.files, table = found.choice.chosen, found.standing.table
@@ -154,7 +162,7 @@ def survey(request: Request, run: Run, transform: str = "", *, to_load: bool = T
             tally.note("The table is empty, yet files were skipped. To load them, pass --force.")
         if found.files and to_load and not tally.failures:
             found.standing = ready(warehouse, run, found.standing)
-            found.context = _context(found)
+            found.context = _context(found, bool(transform))
             kept = () if found.context.table_yields else found.context.table
             found.check((*kept, *(c for c in found.context.declared if not find(kept, c.name))))
     return found
@@ -168,7 +176,9 @@ def list_sources(request: Request) -> Listing:
     found = Listing(Context(options))
     found.take(request.sources, [place.rstrip("/") + "/" for place in own if place])
     found.files = [file for file in found.files if file.uri not in own]
-    if found.young and request.warehouse.options.if_exists not in _SKIPPING:
+    if f"{str(request.ledger.archive_to).rstrip('/')}/" in found.roots:
+        raise UsageError("--archive-to is the source's own folder. Name another, or a subfolder.")
+    if found.young and not request.adds_files:
         raise LoadError(
             f"{found.young[0].uri} is younger than --min-age, and only an append or a merge could "
             "take it later. Run the load again when all its files are complete."
@@ -176,20 +186,27 @@ def list_sources(request: Request) -> Listing:
     return found
 
 
-def _context(found: Survey) -> Context:
+def _context(found: Survey, transformed: bool) -> Context:
     """The table's types govern parsing, unless the rows may reach it in another shape."""
     context, warehouse, table = found.context, found.request.warehouse, found.standing.table
-    if table is None:
-        return replace(context, checksums=True)
     strategy, options = warehouse.options.schema_strategy, context.options
-    if find(table.columns, SOURCE_FILE) and not warehouse.replaces_table and not found.reshaped:
+    by_columns = strategy == "strict" or bool(warehouse.options.key)
+    context = replace(context, checksums=True, goes_by_columns=by_columns)
+    if table is None:
+        return context
+    # A function may not expect the source columns, and SQL takes only what it names.
+    takes_sources = not found.reshaped or not transformed
+    if find(table.columns, SOURCE_FILE) and not warehouse.replaces_table and takes_sources:
         options = options.model_copy(update={"source_columns": True})
     yields = found.reshaped or (warehouse.replaces_table and strategy != "strict")
     loose = yields or strategy == "relax" or warehouse.options.key
     columns = _nullable(table.columns) if loose else table.columns
+    if found.reshaped:
+        # The table has the results' types, which need not suit the inputs of the same names.
+        columns = _nullable(inputs_of(found.standing.facts)) or columns
     # Then a value that needs a wider type is a reject, and so tells which file is bad.
     widen = None if strategy == "strict" and found.sets_aside else warehouse.widen
-    return Context(options, context.declared, columns, widen, yields, checksums=True)
+    return replace(context, options=options, table=columns, widen=widen, table_yields=yields)
 
 
 def _digests(request: Request, shaping: str) -> tuple[str, str]:

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from beamload.transforms.formats.base import Context
+from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.reading.resolving import SOURCE_COLUMNS
 from beamload.transforms.records.errors import excerpt
+from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.staging.intake import LOAD_COLUMNS
 
@@ -18,10 +20,13 @@ def names_of(keys: Iterable[str]) -> Names:
 
 
 def strangers(
-    layouts: Mapping[str, Names], sizes: Mapping[str, int], context: Context, table: str
+    layouts: Mapping[str, Names],
+    known: Schema,
+    sizes: Mapping[str, int],
+    context: Context,
+    table: str,
 ) -> Iterator[tuple[str, str]]:
     """The files that share no column with the table, or else with most of the load."""
-    known = () if context.table_yields else context.table
     if not (home := names_of(column.name for column in known)):
         declared, table = names_of(c.name for c in context.declared), "the load's other files"
         weights = Counter[Names]()
@@ -66,6 +71,18 @@ def misfits(
                 uri,
                 f"{uri} {difference}, and --schema-strategy is strict. Mend it, or use update.",
             )
+
+
+def unmergeable(
+    layouts: Mapping[str, Names], options: WriteOptions, *, keys: bool
+) -> Iterator[tuple[str, str]]:
+    """The files whose rows would all count as stale, or with `keys` all be rejects."""
+    needed = names_of((*options.order_by, *(options.key if keys else ())))
+    # A name that no file has is more likely a mistake in the option.
+    needed &= Names().union(*set(layouts.values()))
+    for uri, names in layouts.items():
+        if missing := needed - names:
+            yield uri, f"{uri} lacks {_listed(missing)}, which the merge goes by. Mend the file."
 
 
 def gaps(layouts: Mapping[str, Names], context: Context) -> Iterator[tuple[str, str]]:

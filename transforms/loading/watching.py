@@ -15,6 +15,7 @@ from beamload.transforms.options.watching import ONLY_FOR_A_LOAD, WatchOptions
 from beamload.transforms.reading.listing import Listing
 from beamload.transforms.records.errors import (
     BeamloadError,
+    LoadError,
     RaceError,
     UnavailableError,
     UsageError,
@@ -59,6 +60,7 @@ class Watcher:
     _settled: set[tuple[str, str]] = field(default_factory=set)
     """The names and versions that need no more thought, so an idle round asks no warehouse."""
     _setbacks: int = 0
+    _most_files: int | None = None
 
     def __post_init__(self) -> None:
         most = self._loads_a_day
@@ -73,7 +75,7 @@ class Watcher:
 
     def round(self, load: Callable[[Request], LoadReport]) -> LoadReport | None:
         """Loads one batch, if there is any. It raises only what a person must mend."""
-        began, report, backlog = time.monotonic(), None, False
+        began, report, backlog, batch = time.monotonic(), None, False, list[StoredFile]()
         try:
             listing = list_sources(self.request)
             self.listed_at = datetime.now(UTC).isoformat(timespec="seconds")
@@ -96,11 +98,17 @@ class Watcher:
             _log.warning("%s Trying again in %g s.", error, pause)
             self.due = time.monotonic() + pause
             return self.failed(error)
-        except BeamloadError:
+        except BeamloadError as error:
+            if len(batch) > 1 and isinstance(error, LoadError):
+                # Files may clash with each other, and those before a troubled one can land.
+                self._most_files = len(batch) // 2
+                self.due = began + self._least_gap
+                _log.warning("%s Trying fewer files.", error)
+                return self.failed(error)
             self.due = time.monotonic() + self.options.every
             raise
-        most, self._setbacks = self._loads_a_day, 0
-        self.due = began + ((_DAY / most if most else 0) if backlog else self.options.every)
+        self._setbacks, self._most_files = 0, self._most_files if backlog else None
+        self.due = began + (self._least_gap if backlog else self.options.every)
         return report
 
     def failed(self, error: BeamloadError) -> LoadReport:
@@ -140,10 +148,18 @@ class Watcher:
     def _batch(self, waiting: list[StoredFile]) -> list[StoredFile]:
         writing = self.request.warehouse.options
         # With nothing to tell the newer of two rows, each file must follow the one before it.
-        most = 1 if writing.key and not writing.order_by else self.options.batch_files
+        most = (
+            1
+            if writing.key and not writing.order_by
+            else self._most_files or self.options.batch_files
+        )
         files = sorted(waiting, key=lambda file: (file.modified or 0, file.uri))[:most]
         count = sum(size <= _BATCH_BYTES for size in accumulate(file.size for file in files))
         return sorted(files[: count or 1])
+
+    @property
+    def _least_gap(self) -> float:
+        return _DAY / most if (most := self._loads_a_day) else 0
 
     @property
     def _loads_a_day(self) -> int | None:

@@ -35,7 +35,15 @@ def mapping_of(function: Callable[[Any], Any], options: MapOptions, *, on_batche
         name,
         partial(map_batch if on_batches else map_rows, function),
         options,
-        source=getattr(function, "source", None) or repr(code and (code.co_code, code.co_names)),
+        source=getattr(function, "source", None)
+        or repr(
+            code
+            and (
+                code.co_code,
+                code.co_names,
+                [c for c in code.co_consts if isinstance(c, str | int | float)],
+            )
+        ),
     )
 
 

@@ -85,5 +85,7 @@ class Mapper:
                 return
             left -= len(batch) + len(rejects)
             if batch.num_columns:
-                yield with_origins(batch, where, order, lacks)
+                # A column of a new name may come from one that the file lacks.
+                new = [n for n in batch.column_names if n not in rows.column_names] if lacks else []
+                yield with_origins(batch, where, order, {f: [*n, *new] for f, n in lacks.items()})
         counts.dropped += left * mapping.filters

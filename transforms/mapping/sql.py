@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -31,7 +32,7 @@ _CLOSED = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
-_OF_A_ROW = (duckdb.DataError, duckdb.InvalidInputException)
+_OF_A_ROW = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
 _BEYOND_A_ROW = {"WINDOW": "a window", "SUBQUERY": "a subquery", "PARAMETER": "a parameter"}
 _thread = threading.local()
 
@@ -75,11 +76,13 @@ class _Shaper:
                 rejects = rejects_for({0: problem}, where, rows_as_json(rows))
                 yield Settled(pa.record_batch([]), where[:0], rejects)
             except duckdb.Error as error:
-                cause = str(error).partition("\n")[0].partition(": ")[2].replace('"', "`")
+                cause = (
+                    str(error).partition("\n")[0].partition(": ")[2].translate({34: "`", 39: "`"})
+                )
                 columns = ", ".join(f"{c.name} {c.type_name}" for c in columns_of(rows.schema)[:30])
                 raise UsageError(
                     f"--select, --where or --require does not fit the input: {cause} The input "
-                    f"has {columns}."
+                    f"has {columns}; --schema can give a column another type."
                 ) from None
 
     def _shaped(self, batch: pa.RecordBatch, origins: Origins, truncate: bool) -> Settled:
@@ -132,13 +135,13 @@ def _outputs(select: str, schema: bytes) -> list[tuple[str, int | None]]:
     columns, sources = columns_of(empty.schema), list[int | None]()
     places = pa.record_batch([[n] for n in range(len(columns))], names=empty.column_names)
     for item in _items(select, "--select"):
-        names = item.get("column_names", [])
-        if item["class"] == "STAR":
+        path = item.get("column_names", [])
+        if item["class"] == "STAR" and item["relation_name"] in ("", "input"):
             # Over a row that holds each column's place, a star shows which ones it stands for.
             replaced = {find(columns, entry["key"]) for entry in item["replace_list"]}
             found = [c[0].as_py() for c in _run(_query_of(item | {"replace_list": []}), places)]
             sources += [None if columns[place] in replaced else place for place in found]
-        elif len(names) == 1 and (column := find(columns, names[0])):
+        elif len(path) == 1 and (column := find(columns, path[0])):
             sources.append(columns.index(column))
         else:
             # COLUMNS(…) inside an expression makes several.
@@ -147,7 +150,13 @@ def _outputs(select: str, schema: bytes) -> list[tuple[str, int | None]]:
     database = _connection()
     database.register("input", _readable(empty))
     described = database.execute(f"DESCRIBE SELECT {select}\nFROM input").fetchall()
-    return [(row[0], source) for row, source in zip(described, sources, strict=True)]
+    names = [row[0] for row in described]
+    if twice := [name for name, times in Counter(map(str.lower, names)).items() if times > 1]:
+        raise UsageError(
+            f"--select gives two columns the name {twice[0]}. To change one, write "
+            f"* REPLACE (… AS {twice[0]})."
+        )
+    return list(zip(names, sources, strict=True))
 
 
 def _run(query: str, batch: pa.RecordBatch) -> list[pa.ChunkedArray]:

@@ -23,8 +23,8 @@ from beamload.transforms.stores.matching import match, root_of
 MOST_FILES = 1_000_000
 """In one load, since their names pass through one worker."""
 _UNFINISHED = re.compile(
-    r"(?i)~\$.*|.*(~|\.(part|partial|filepart|tmp|temp|crdownload|download|uploading|inprogress"
-    r"|incomplete|_copying_|swp|lock))"
+    r"(?i)~\$.*|.*(~|\.(part\d?|partial|filepart|tmp|temp|(cr|op)?download|uploading|inprogress"
+    r"|!ut|!qb|incomplete|_copying_|swp|lock))"
 )
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
 _TABLE_LOG = re.compile(r"(.*/)(?:(_delta_log|\.hoodie)/|(metadata)/[^/]*\.metadata\.json)")
@@ -70,13 +70,14 @@ class Listing:
         }
 
     def take(self, sources: Sequence[str], outside: Sequence[str] = ()) -> None:
-        """Each file once, however many sources name it, and none from the folders `outside`."""
+        """Each file once, however many sources name it, and none from its subfolders `outside`."""
         options, seen, latest = self.context.options, set[str](), time.time()
         for source in map(stores.normalize, sources):
             names: list[str] = []
-            files = [
-                f for f in match(source, options, names.append) if not f.uri.startswith((*outside,))
-            ]
+            files = list(match(source, options, names.append))
+            root = root_of(source, files[0].uri) if files else ""
+            below = tuple(place for place in outside if place.startswith(root) and place != root)
+            files = [file for file in files if not file.uri.startswith(below)]
             if not files:
                 if options.if_no_files == "fail":
                     raise LoadError(
@@ -85,7 +86,6 @@ class Listing:
                     )
                 self.tally.note(f"No file matches {source}.")
                 continue
-            root = root_of(source, files[0].uri)
             self.roots.add(root)
             named = files[0].uri == source
             if not named:

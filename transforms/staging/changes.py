@@ -14,14 +14,7 @@ from beamload.transforms.schema.binding import find, rules_for
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.values.casting import cast_columns
 from beamload.transforms.values.parsing import Problem, Problems
-from beamload.transforms.warehouses.merging import GONE, MOST_DIGITS
-
-# Whole numbers without a sign are put in order as numbers, and these cannot be.
-_UNSORTABLE = {
-    "TIMESTAMP": r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,3}[-/. ]\d{2,4}|\d\d?:\d\d)",
-    "BIGNUMERIC": r"^\s*([-+]\d+|[-+]?\d*[.,]\d+|[-+]?[\d.]+[eE][-+]\d+)\s*$"
-    rf"|^\d{{{MOST_DIGITS + 1},}}$",
-}
+from beamload.transforms.warehouses.merging import GONE, UNSORTABLE
 
 
 def as_given(
@@ -45,7 +38,11 @@ def marked(batch: pa.RecordBatch, columns: Schema, options: WriteOptions) -> pa.
     name, _, listed = str(options.delete_when).partition("=")
     gone, column = np.zeros(len(batch), np.int64), find(columns, name.strip())
     if column and batch[column.name].null_count < len(batch):
-        texts = pa.record_batch({column.name: [text.strip() for text in listed.split(",")]})
+        given = [text.strip() for text in listed.split(",")]
+        # JSON may hold a truth as text, in any of the spellings that CSV takes for one.
+        truths = [text.lower() for text in given if text.lower() in ("true", "false")]
+        given += [*truths, *map(str.upper, truths), *map(str.title, truths)]
+        texts = pa.record_batch({column.name: given})
         rules = rules_for((Column(column.name, "STRING"),), (column,))
         (values,), problems = cast_columns(texts.columns, texts.schema, rules, len(texts))
         if problems or pa.types.is_nested(values.type):
@@ -76,11 +73,12 @@ def missing_values(batch: pa.RecordBatch, key: Schema, required: Schema = ()) ->
 def check_order(batch: pa.RecordBatch, order: Schema) -> None:
     """As text, 10.5 would come before 9.5, and a time's offset would be overlooked."""
     for column in (column for column in order if column.type == "STRING"):
-        for kind, pattern in _UNSORTABLE.items():
+        for kind, pattern in UNSORTABLE.items():
             values = batch[column.name]
             if len(found := values.filter(pc.match_substring_regex(values, pattern))):
                 raise LoadError(
                     f"--order-by {column.name} would compare {excerpt(found[0].as_py())} as text, "
                     f"which is wrong for it. Give the column its type: pass --schema "
-                    f"{column.name}:{kind}, and alter it in the table if it is there already."
+                    f"{column.name}:{kind} or convert it in --select, and alter it in the table if "
+                    "it is there already."
                 )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
 from beamload.transforms.schema.names import name_key
 
 GONE = Column("_beamload_gone", "INT64")
@@ -21,10 +21,18 @@ LAYOUT = Column("_beamload_layout", "INT64")
 """Staged if the files differ in their columns: `layout_of` those that the row's file has."""
 TOMBSTONES = "_beamload_deleted_"
 """With the table's name after it, the table of its deleted keys."""
-_FORMAT, _SEQUENCE = Column("_beamload_format", "INT64"), Column("_beamload_sequence", "INT64")
+_FORMAT, SEQUENCE = Column("_beamload_format", "INT64"), Column("_beamload_sequence", "INT64")
 _TOMBSTONE_VERSION = 1
 MOST_DIGITS = 64
 """Of text that is put in order as a whole number."""
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+UNSORTABLE = {
+    "TIMESTAMP": r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,3}[-/. ]\d{2,4}|\d\d?:\d\d"
+    rf"|\d{{8}}T\d{{4}})|\b{_MONTH}\b.*\d{{4}}",
+    "BIGNUMERIC": r"^\s*([-+]\d+|[-+]?[\d,. ]*[., ]\d+|[-+]?[\d.]+[eE][-+]\d+|\d+\s)\s*$"
+    rf"|^\d.{{{MOST_DIGITS},}}$|^[0-9A-F]{{1,8}}/[0-9A-F]{{1,8}}$",
+}
+"""Patterns of text that would be put in the wrong order, by the type that it needs."""
 NEW, OLD = "_beamload_new", "_beamload_old"
 _RANK, _BURIED, _RESET = "_beamload_rank", "_beamload_buried", "_beamload_reset"
 
@@ -63,15 +71,11 @@ class Merge:
         def named(names: Iterable[str], option: str) -> Schema:
             for name in names:
                 if not find(columns, name):
-                    known = ", ".join(column.name for column in columns[:20])
-                    raise LoadError(
-                        f"The input has no column {excerpt(name)} to merge by; it has {known}. "
-                        f"Mend {option}."
-                    )
+                    raise no_column_error(name, columns, option)
             return tuple(dict.fromkeys(filter(None, (find(columns, name) for name in names))))
 
         keys, order = named(key, "--key"), named(order_by, "--order-by")
-        steering = (*order, *named([delete_column] if delete_column else [], "--delete-when"))
+        steering = (*order, delete_column and find(columns, delete_column))
         values = tuple(column for column in columns if column not in keys)
         layouts = {layout_of(schema): {name_key(c.name) for c in schema} for schema in schemas}
         having = {
@@ -85,6 +89,13 @@ class Merge:
         )
         rivals = tuple(dict.fromkeys(having[c] for c in values if c not in steering))
         return cls(keys, order, values, bool(delete_column), groups, (groups and rivals) or ((),))
+
+    @property
+    def compared(self) -> Schema:
+        """Rows that agree in these are one change, whichever files they came in."""
+        return tuple(
+            c for c in (*self.key, *self.values) if c.name not in (SOURCE_FILE, SOURCE_LINE)
+        )
 
     @property
     def extra_columns(self) -> Schema:
@@ -133,7 +144,7 @@ class Merge:
             if other:
                 # On a tie the row that comes later wins, but a deletion stands.
                 test = self._is_older(alias, quote, or_equal=alias != OLD)
-                test += f" AND {alias}.{quote(_SEQUENCE.name)} >= {era}" * (alias != OLD)
+                test += f" AND {alias}.{quote(SEQUENCE.name)} >= {era}" * (alias != OLD)
                 rows += f" LEFT JOIN {other} AS {alias} ON {self.same_key(alias, quote)} AND {test}"
                 conditions.append(f"{alias}.{first_key} IS NULL")
         rows += f" WHERE {' AND '.join(conditions) or '1 = 1'}"
@@ -166,14 +177,14 @@ class Merge:
         """What the table of deleted keys must have, given what it has."""
         needed = [
             replace(column, mode="NULLABLE", description=None, has_default=False)
-            for column in dict.fromkeys((*self.key, *self.order, _FORMAT, _SEQUENCE))
+            for column in dict.fromkeys((*self.key, *self.order, _FORMAT, SEQUENCE))
         ]
         kept = (find(needed, column.name) or column for column in present)
         return (*kept, *(column for column in needed if not find(present, column.name)))
 
     def remember(self, changes: str, tombstones: str, sequence: int, quote: Quote) -> str:
         columns = tuple(dict.fromkeys((*self.key, *self.order)))
-        names = ", ".join(quote(column.name) for column in (*columns, _FORMAT, _SEQUENCE))
+        names = ", ".join(quote(column.name) for column in (*columns, _FORMAT, SEQUENCE))
         return (
             f"INSERT INTO {tombstones} ({names}) SELECT {', '.join(_of(NEW, columns, quote))}, "
             f"{_TOMBSTONE_VERSION}, {sequence} FROM {changes} AS {NEW} "
@@ -226,6 +237,13 @@ def layout_of(columns: Schema) -> int:
     return zlib.crc32(repr(sorted({name_key(column.name) for column in columns})).encode())
 
 
+def no_column_error(name: str, columns: Schema, option: str) -> LoadError:
+    known = ", ".join(column.name for column in columns[:20])
+    return LoadError(
+        f"The input has no column {excerpt(name)} to merge by; it has {known}. Mend {option}."
+    )
+
+
 def duplicate_keys_error(options: WriteOptions, examples: Iterable[Sequence[Any]]) -> LoadError:
     """For a merge whose input has no single winner for these key values."""
     keys = "; ".join(
@@ -257,9 +275,9 @@ def _has(group: int) -> str:
 
 
 def _sortable(alias: str, column: Column, quote: Quote) -> str:
-    """Text of only digits, such as a log position, is put in order as a number."""
+    """Text that starts with a digit, such as a log position, goes by its length first."""
     value = f"{alias}.{quote(column.name)}"
     if column.type != "STRING":
         return value
     padded = f"LPAD({value}, {MOST_DIGITS}, '0')"
-    return f"CASE WHEN LTRIM({value}, '0123456789') = '' THEN {padded} ELSE {value} END"
+    return f"CASE WHEN SUBSTR({value}, 1, 1) BETWEEN '0' AND '9' THEN {padded} ELSE {value} END"

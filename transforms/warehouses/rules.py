@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import takewhile
 from typing import Protocol
 
 from beamload.transforms.records.errors import LoadError, RaceError
@@ -55,7 +54,7 @@ def check_rows(name: str, terms: Terms, table: Table | None, rows: int) -> None:
 def counted(history: Sequence[Load], table: Table | None) -> Sequence[Load]:
     """The loads that went into the table as it is now: none from before a drop or a replace."""
     if table is None:
-        return list(takewhile(lambda load: load.action == NOTE, reversed(history)))[::-1]
+        return history if all(load.action == NOTE for load in history) else ()
     start = max((place for place, load in enumerate(history) if load.fresh), default=0)
     return [
         load for load in history[start:] if not table.created or load.loaded_at >= table.created

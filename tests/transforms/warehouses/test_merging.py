@@ -1,6 +1,7 @@
 """What every warehouse promises of a merge."""
 
 import random
+import zipfile
 from itertools import count
 
 import pytest
@@ -75,7 +76,26 @@ class TestOrder:
             merge(text, extension="jsonl", order_by="n")
         assert site.rows() == [(1, "10")]
 
-    @pytest.mark.parametrize("value", ["2024-01-01T10:00:00+05:00", "-3", "9.5"])
+    def test_hexadecimal_positions(self, site, merge):
+        merge("id,n\n1,0000000A\n1,00000010\n2,9FFFFFFF\n2,A0000000\n", order_by="n")
+        assert site.rows() == [(1, "00000010"), (2, "A0000000")]
+
+    def test_one_change_in_two_files_with_source_columns(self, merge):
+        assert merge(*["id,n\n1,1\n"] * 2, order_by="n", source_columns=True) == (1, 0, 0, 1)
+
+    @pytest.mark.parametrize("site", ["duckdb"], indirect=True)
+    @pytest.mark.parametrize(
+        "value",
+        [
+            "2024-01-01T10:00:00+05:00",
+            "20240101T1000+05",
+            "5 Sep 2024",
+            "-3",
+            "9.5",
+            "9 000",
+            "0/9",
+        ],
+    )
     def test_other_numbers_and_times_in_text_are_refused(self, site, merge, value):
         site.harness.create("t", parse_schema("id:INT64,at:STRING"))
         with pytest.raises(LoadError, match=r"as text.*--schema at:(TIMESTAMP|BIGNUMERIC)"):
@@ -88,6 +108,11 @@ class TestDeletes:
         assert merge("id,gone\n1,true\n3,true\n4,\n", delete_when="gone=true") == (1, 0, 1, 1)
         assert site.rows() == [(2, False), (4, None)]
 
+    @pytest.mark.parametrize("site", ["duckdb"], indirect=True)
+    def test_a_file_may_lack_the_column(self, merge):
+        merge("id,gone\n1,false\n", delete_when="gone=true")
+        assert merge("id\n2\n", delete_when="gone=true") == (1, 0, 0, 0)
+
     def test_a_key_stays_deleted_until_a_newer_change(self, site, merge):
         options = {"order_by": "seq", "delete_when": "op=D,X"}
         merge("id,seq,op\n1,1,I\n2,1,I\n", **options)
@@ -96,6 +121,12 @@ class TestDeletes:
         assert site.rows() == [(2, 2, "I")]
         site.load(site.put("all.csv", "id,seq,op\n9,1,I\n"), if_exists="replace")
         assert merge("id,seq,op\n1,4,U\n", **options) == (1, 0, 0, 0)
+
+    def test_those_of_a_dropped_table_are_no_obstacle(self, site, merge):
+        options = {"order_by": "seq", "delete_when": "op=D"}
+        merge("id,seq,op\nA,5,D\nB,1,I\n", **options)
+        site.harness.drop("t")
+        assert merge("id,seq,op\n1,5,I\n", **options) == (1, 0, 0, 0)
 
     def test_a_deletion_needs_only_its_key(self, site, merge):
         site.harness.create("t", parse_schema("id:INT64:REQUIRED,op:STRING,v:INT64:REQUIRED"))
@@ -126,6 +157,17 @@ class TestFilesWithSomeColumns:
             **options,
         )
         assert site.rows() == [(1, 5, "U", "A", "b"), (2, 3, "U", "A", "B"), (3, 3, "I", "A", None)]
+
+
+@pytest.mark.parametrize("site", ["duckdb"], indirect=True)
+def test_a_file_whose_changes_would_be_lost_is_bad(site, merge):
+    with pytest.raises(LoadError, match=r"001\.csv lacks 'seq'"):
+        merge("id,seq,v\n1,5,a\n", "id,v\n2,b\n", order_by="seq")
+    with zipfile.ZipFile(site.inbox / "z.zip", "w") as archive:
+        archive.writestr("p.csv", "id,a\n1,A\n")
+        archive.writestr("q.csv", "id,b\n2,B\n")
+    with pytest.raises(LoadError, match="Unpack the archive"):
+        site.load(site.inbox / "z.zip", if_exists="merge", key="id")
 
 
 def test_it_skips_the_files_that_it_has_merged(site):

@@ -17,6 +17,7 @@ from beamload.transforms.warehouses.merging import (
     GONE,
     NEW,
     OLD,
+    SEQUENCE,
     TOMBSTONES,
     Merge,
     duplicate_keys_error,
@@ -53,6 +54,12 @@ def merge_into(
     unique = _are_unique(database, merge, options)
     tombstones = DuckTable(database, table.schema, TOMBSTONES + table.name)
     kept = tombstones.describe()
+    if kept and not tombstones.row(
+        f"FROM {tombstones.sql} WHERE {SEQUENCE.name} >= ? LIMIT 1", era
+    ):
+        # They are of a table since dropped or replaced, whose types may have been others.
+        database.execute(f"DROP TABLE {tombstones.sql}")
+        kept = None
     if kept and merge.order:
         tombstones.alter(kept.columns, kept.columns, merge.tombstone_columns(kept.columns))
     elif merge.leaves_tombstones:
@@ -94,7 +101,8 @@ def _are_unique(database: Connection, merge: Merge, options: WriteOptions) -> bo
     repeated = f"SELECT 1 FROM {STAGED} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1"
     if not database.execute(repeated).fetchall():
         return True
-    for query in merge.conflicts(STAGED, NEW, quoted):
+    content = f"row({', '.join(f'{NEW}.{quoted(column.name)}' for column in merge.compared)})"
+    for query in merge.conflicts(STAGED, content, quoted):
         shown = f"SELECT COLUMNS(*)::VARCHAR FROM ({query} ORDER BY ALL LIMIT 5)"
         if examples := database.execute(shown).fetchall():
             raise duplicate_keys_error(options, examples)

@@ -144,7 +144,8 @@ class Transfer:
         for batch in self._read(self._plan.columns):
             extra = [pa.array(np.arange(first, first + len(batch)))]
             if self._options.order_by:
-                extra.append(_digests(batch))
+                compared = self._plan.merge.compared if self._plan.merge else ()
+                extra.append(_digests(batch.select([column.name for column in compared])))
             yield pa.record_batch([*batch.columns, *extra], schema=arrow_schema(self._columns))
             first += len(batch)
 

@@ -13,6 +13,7 @@ from beamload.transforms.warehouses.merging import (
     LAYOUT,
     NEW,
     OLD,
+    SEQUENCE,
     Merge,
     duplicate_keys_error,
 )
@@ -82,7 +83,9 @@ class Merger:
         changes = alterations(catalog.tombstones_name, table, layout, wanted, self._widths, True)
         if not changes.last:
             return changes.before
-        if self._session.rows(f'SELECT TOP 1 1 FROM {table} WHERE "_beamload_sequence" >= {era}'):
+        if self._session.rows(
+            f"SELECT TOP 1 1 FROM {table} WHERE {quoted(SEQUENCE.name)} >= {era}"
+        ):
             raise LoadError(
                 f"The deleted keys in {table} have other types than {catalog.name} now has. "
                 "Give them the same, or drop that table to forget them."
