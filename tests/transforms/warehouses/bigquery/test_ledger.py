@@ -121,6 +121,7 @@ def test_a_job_that_fails_in_passing_is_followed_by_the_next_id(load, wire):
 
 
 @pytest.mark.parametrize("job", [TURN, LEDGER_WRITE])
+@pytest.mark.slow
 def test_a_rate_limit_is_waited_out_for_minutes(load, wire, monkeypatch, job):
     pauses = []
     monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=pauses.append))

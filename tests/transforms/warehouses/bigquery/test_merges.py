@@ -42,6 +42,7 @@ def test_a_key_with_the_partition_column_reads_only_its_partitions(load, wire, k
         assert job["query"].count(".`t` ") == job["query"].count(".`d` >= @p0 AND")
 
 
+@pytest.mark.slow
 def test_the_deletions_of_a_load_that_failed_count_for_nothing(load, csv, wire):
     csv("id,n,op\n1,1,I\n2,1,I\n", **CHANGES)
 
@@ -66,6 +67,7 @@ def test_a_rerun_reports_the_counts_of_a_merge_whose_outcome_was_never_written(l
     assert staged.publish().load.rows_inserted == staged.publish().load.rows_inserted == 2
 
 
+@pytest.mark.slow
 def test_deleted_keys_follow_the_tables_types_and_bind_a_query_too(load, csv):
     csv("id,n,op\n1,5,D\n2,1,I\n", **CHANGES)
     csv("id,n,op\n2,1.5,U\n1,4.5,U\n", **CHANGES)

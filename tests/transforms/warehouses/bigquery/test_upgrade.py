@@ -48,6 +48,7 @@ def test_it_is_read_whole_and_left_as_it_is(load, wire, inbox, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "when"), [(DENIED, "PATCH"), (DENIED, TURN), (LOST_REPLY, "PATCH")]
 )
+@pytest.mark.slow
 def test_the_next_load_adds_the_columns_whatever_stops_it_first(load, wire, inbox, fault, when):
     write(inbox / "c.csv", "id,name\n4,Di\n5,Ed,extra\n")
     wire.fail(fault, when)
