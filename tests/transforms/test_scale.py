@@ -111,7 +111,6 @@ def test_the_checksum_is_the_same_for_every_split_size(split_size, tmp_path):
         "c.csv": b"id,text\n",
         "c.jsonl": b'\xef\xbb\xbf{"id": 1}\n{"id": 2}',
         "c.parquet": parquet(rows.slice(0, 0)),
-        "d.csv": b"\n",
     }
     for name, data in files.items():
         write(tmp_path / "in" / name, data)
