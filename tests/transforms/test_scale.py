@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 
+import duckdb
 import google_crc32c
 import numpy as np
 import pyarrow as pa
@@ -72,6 +73,14 @@ def test_bytes_fetched_for_a_large_file(extension, gcs, proxy, tmp_path):
         f"\n{extension}, {len(data) >> 20} MiB: {ratio:.3f} × in {len(counter.requests)} requests"
     )
     assert ratio <= 1.1
+
+
+@pytest.mark.parametrize("rows", [122_880, 245_761, 400_000])
+def test_rows_that_pass_a_staged_row_group_arrive_once_and_in_order(rows, tmp_path):
+    given = table(rows).append_column("late", pa.array([None] * (rows - 1) + ["x"]))
+    load_steps(write(tmp_path / "t.parquet", parquet(given)), tmp_path / "w.duckdb")
+    with duckdb.connect(tmp_path / "w.duckdb") as database:
+        assert database.sql("SELECT id, text, late FROM t").to_arrow_table().equals(given)
 
 
 def checksums(database):

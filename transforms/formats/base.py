@@ -161,10 +161,6 @@ class Format(ABC):
         """What the numbers in `Origins` count."""
         return "line"
 
-    @property
-    def suggests_decimal_commas(self) -> bool:
-        return False
-
     def also_fits(self, stream: BinaryIO) -> bool:
         """A quick way to know that `of` would say the same of another file of this extension."""
         return False

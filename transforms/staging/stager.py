@@ -19,6 +19,8 @@ from beamload.transforms.warehouses.base import StagedFile, Warehouse
 _ROW_GROUP_SIZE = 24 << 20
 _FILE_SIZE = 512 << 20
 """Both in bytes of Arrow data."""
+_ROW_GROUP_ROWS = 122_880
+"""DuckDB's own. Given groups a little longer, it writes the whole table twice."""
 _PAGE_SIZE = 128 << 10
 """Small enough to be compressed from the processor's cache."""
 _SAMPLE = 1000
@@ -55,7 +57,7 @@ class Stager:
         self._rows += len(batch)
         self._receipt.tally.count_staged(origins)
         self._held_size, self._file_size = self._held_size + size, self._file_size + size
-        return self._write_held() if self._held_size >= _ROW_GROUP_SIZE else None
+        return self._write_held(more=True) if self._held_size >= _ROW_GROUP_SIZE else None
 
     def close(self) -> None:
         """Ends the file that is open, if any."""
@@ -74,17 +76,20 @@ class Stager:
         self._receipt.files.append(Staged(file, self._columns))
         self._begin()
 
-    def _write_held(self) -> None:
+    def _write_held(self, *, more: bool = False) -> None:
         if not self._held:
             return
         table = pa.Table.from_batches(self._held, arrow_schema(self._columns))
         self._held, self._held_size = [], 0
+        if more and (whole := len(table) - len(table) % _ROW_GROUP_ROWS):
+            table, rest = table[:whole], table[whole:]
+            self._held, self._held_size = rest.to_batches() if len(rest) else [], rest.nbytes
         self._receipt.note_schema(tuple(map(with_facts, self._columns, table.columns)))
         with ExitStack() as on_error:
             on_error.callback(self._begin)
             on_error.push(self._open)
             self._writer = self._writer or self._new_writer(table)
-            self._writer.write_table(table, row_group_size=len(table))
+            self._writer.write_table(table, row_group_size=_ROW_GROUP_ROWS)
             on_error.pop_all()
 
     def _new_writer(self, table: pa.Table) -> pq.ParquetWriter:

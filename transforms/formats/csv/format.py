@@ -73,10 +73,6 @@ class Csv(Format):
     def splittable(self) -> bool:
         return self.text.seekable and not self.dialect.masks
 
-    @property
-    def suggests_decimal_commas(self) -> bool:
-        return self.dialect.delimiter == ";"
-
     def also_fits(self, stream: BinaryIO) -> bool:
         header, dialect = self.header, self.dialect
         doubt = len(dialect.keys) < 2 or f"{dialect.delimiter} ".encode() in header
@@ -118,7 +114,7 @@ class Csv(Format):
         scan = Scan({self.dialect.keys: profiler.profile}, first=part.start)
         if not self.dialect.keys:
             return Scan()
-        scan.decimal_commas = self.suggests_decimal_commas
+        scan.decimal_commas = self.dialect.delimiter == ";"
         first_line = (part.line or 1) if part.start else 1
         scan.lines = 0 if part.start else self.dialect.data_line - 1
         end = self.text.end_of(part)
