@@ -46,15 +46,19 @@ class BigQueryHarness(Harness):
 
 @contextmanager
 def breaking(fault, error):
-    """Raises `error` in place of one of the requests, or replies, of `publish`."""
+    """Raises `error` in place of one of the requests, or replies, of `publish`.
+
+    Only those count that write or follow a job: a plain read leaves no other state behind.
+    """
     publishing, calls = threading.local(), itertools.count()
     send, publish = AuthorizedSession.request, BigQuery.publish
 
-    def cut(*request, **settings):
-        if not getattr(publishing, "now", False) or next(calls) != fault.call:
-            return send(*request, **settings)
+    def cut(session, method, url, *more, **settings):
+        counts = getattr(publishing, "now", False) and (method != "GET" or "/jobs/" in url)
+        if not counts or next(calls) != fault.call:
+            return send(session, method, url, *more, **settings)
         if fault.after:
-            send(*request, **settings)
+            send(session, method, url, *more, **settings)
         fault.fired = True
         raise error
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.bigquery import fields, tables
 from beamload.transforms.warehouses.bigquery.names import TableName, quoted
+from beamload.transforms.warehouses.bigquery.parameters import typed_parameter
 from beamload.transforms.warehouses.bigquery.service import Resource, Work
 from beamload.transforms.warehouses.bigquery.statements import Transfer
 from beamload.transforms.warehouses.bigquery.target import Target, Writing
@@ -22,6 +23,7 @@ from beamload.transforms.warehouses.merging import (
     NEW,
     OLD,
     TOMBSTONES,
+    UNSORTABLE,
     Merge,
     duplicate_keys_error,
 )
@@ -29,7 +31,6 @@ from beamload.transforms.warehouses.merging import (
 _DELETED_THROUGH = "deleted_through"
 _SEQUENCE = quoted("_beamload_sequence")
 _UNEQUAL = ("JSON", "GEOGRAPHY", "STRUCT")
-_MISORDERED = r"^[-+][0-9]|^[0-9]*\.[0-9]|^[0-9]{65}|^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]"
 _CASES = {
     "rows_inserted": "{gone} = 0 AND {key} IS NULL",
     "rows_updated": "{gone} = 0 AND {key} IS NOT NULL",
@@ -122,7 +123,8 @@ class Merging:
         if not self._seen:
             self._check_unseen()
         keys = ", ".join(f"key_{number}" for number in range(len(merge.key)))
-        for query in merge.conflicts(self._staged, f"TO_JSON_STRING({NEW})", quoted):
+        compared = ", ".join(f"{NEW}.{quoted(column.name)}" for column in merge.compared)
+        for query in merge.conflicts(self._staged, f"TO_JSON_STRING(STRUCT({compared}))", quoted):
             if found := self._ask(f"{query} ORDER BY {keys} LIMIT 5"):
                 examples = [list(row.values()) for row in found]
                 raise duplicate_keys_error(options, examples)  # type: ignore[arg-type]
@@ -134,10 +136,11 @@ class Merging:
         texts = [column for column in merge.order if column.type == "STRING"]
         null = " OR ".join(f"{NEW}.{quoted(column.name)} IS NULL" for column in merge.key)
         tests = [f"COUNTIF({null})"] + [
-            f"MIN(IF(REGEXP_CONTAINS({value}, r'{_MISORDERED}'), {value}, NULL))"
+            f"MIN(IF(REGEXP_CONTAINS({value}, @unsortable), {value}, NULL))"
             for value in (f"{NEW}.{quoted(column.name)}" for column in texts)
         ]
-        [found] = self._ask(f"SELECT {', '.join(tests)} FROM {self._staged} AS {NEW}")
+        pattern = typed_parameter("unsortable", Column("", "STRING"), "|".join(UNSORTABLE.values()))
+        [found] = self._ask(f"SELECT {', '.join(tests)} FROM {self._staged} AS {NEW}", pattern)
         keyless, *examples = found.values()
         if keyless:
             keys = " or no ".join(column.name for column in merge.key)

@@ -74,7 +74,7 @@ def test_death_after_every_call(load, schema, options, old, new):
         assert (load.rows(table), len(staged.warehouse.history())) == (expected, 2)
         if not fault.fired:
             break
-    assert call > 10
+    assert call > 5
 
 
 def test_a_lost_reply_to_the_commit_is_no_second_load(load, wire):
