@@ -22,6 +22,11 @@ LINEITEM = (
     "l_linestatus:STRING,l_shipdate:DATE,l_commitdate:DATE,l_receiptdate:DATE,"
     "l_shipinstruct:STRING,l_shipmode:STRING,l_comment:STRING"
 )
+SHAPING = (
+    "--select=* REPLACE (upper(status) AS status), price * quantity AS total",
+    "--where=status <> 'test'",
+    "--require=price >= 0",
+)
 
 
 def command(source, database, *flags):
@@ -67,6 +72,7 @@ CONTENDERS = {
     "declared": lambda *where: command(*where, "--schema", LINEITEM),
     "sampled": partial(duckdb, sample=""),
     "rows": lambda *where: command(*where, "--transform", f"{__file__}:with_total"),
+    "shaped": lambda *where: command(*where, *SHAPING),
     "sql": partial(duckdb, columns="* REPLACE (upper(status) AS status), price * quantity"),
 }
 

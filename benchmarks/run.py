@@ -19,6 +19,7 @@ SHAPES = text_shapes.SHAPES | shapes.SHAPES
 RUNS = {name: (name, None, None if name.endswith(".avro") else "duckdb") for name in SHAPES} | {
     "lineitem.csv, declared types": ("lineitem.csv", "declared", "sampled"),
     "plain.csv, a transform on rows": ("plain.csv", "rows", "sql"),
+    "plain.csv, --select, --where and --require": ("plain.csv", "shaped", "sql"),
 }
 
 

@@ -4,11 +4,14 @@ import json
 from decimal import Decimal
 from hashlib import sha256
 
+import pyarrow as pa
 import pytest
 
 from beamload.transforms import LoadError, UsageError
 from beamload.transforms.loading.request import Request
+from tests.samples import avro, parquet
 from tests.support import beamload, load, write
+from tests.transforms.formats.test_archives import workbook, zipped
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 from tests.transforms.warehouses.site import Site
 
@@ -129,6 +132,27 @@ def test_no_source_value_gets_past_a_transform(site, tmp_path, limit, bad_file):
     seen = [outcome, options["report"].read_text(), *map(site.harness.rows, site.harness.tables())]
     assert "SECRET" not in str(seen) and "1988" not in str(seen)
     assert "ValueError at mine.py:3" in str(seen) or bad_file == "skip"
+
+
+@pytest.mark.parametrize("limit", [0, 9])
+@pytest.mark.parametrize("extension", ["parquet", "avro", "xlsx", "zip"])
+def test_no_source_value_of_any_format_gets_past_a_select(site, tmp_path, extension, limit):
+    rows = [{"id": 1, "ssn": "7", "pin": "SECRET"}, {"id": 2, "ssn": "it's SECRET", "pin": "x"}]
+    rows += [{"id": 3, "ssn": "8", "pin": "9"}]
+    cells = dict(enumerate([list(rows[0]), *(list(row.values()) for row in rows)], 1))
+    files = {
+        "parquet": parquet(pa.Table.from_pylist(rows)),
+        "avro": avro({"id": "long", "ssn": "string", "pin": "string"}, rows),
+        "xlsx": workbook(people=cells),
+        "zip": zipped({"a.json": json.dumps(rows)}),
+    }
+    source, report = write(tmp_path / f"a.{extension}", files[extension]), tmp_path / "report.json"
+    flags = "--select=id, pin::INT AS n", "--schema=ssn:INT64", f"--max-bad-records={limit}"
+    outcome = beamload("load", source, "--to", site.to, "--table=t", "--report", report, *flags)
+    assert json.loads(report.read_text())["rows_rejected"] >= (2 if limit else 1)
+    assert outcome.status == (0 if limit else 1)
+    tables = site.harness.tables() if limit else ()
+    assert "SECRET" not in str([outcome, report.read_text(), *map(site.harness.rows, tables)])
 
 
 def test_a_named_file_or_the_option_keeps_the_records(site, tmp_path):
