@@ -19,10 +19,12 @@ resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 from beamload.transforms.loading import sequence
 from beamload.transforms.loading.request import normalized, read_options
 from beamload.transforms.reading.listing import list_files
+from beamload.transforms.reading.one_pass import OnePass
 from beamload.transforms.records.tally import Tally
 
 total, listing = Tally(), list_files(normalized(sys.argv[1]), read_options())
-for tally in sequence.read_all(listing, math.inf, lambda s: (i for i in s if type(i) is Tally)):
+first = OnePass(lambda stream: (item for item in stream if type(item) is Tally), math.inf)
+for tally in sequence.read_all(listing, first):
     total.absorb(tally)
 print(re.findall(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[0])
 print(total.failures or total.counts.emitted)
