@@ -1,6 +1,7 @@
 """Where each row of a batch came from. It rides in the batch's metadata, not in a column."""
 
 import json
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from isal import isal_zlib
 from numpy.typing import NDArray
 
 from beamload.transforms.records.errors import shown_name
@@ -63,19 +65,21 @@ class Origins:
         return [pa.array(self.files, pa.string()).take(self.file_numbers), pa.array(self.lines)]
 
     def encode(self) -> bytes:
-        """As runs of consecutive lines, which are few."""
+        """As runs of consecutive lines. Those are packed, since each row may span lines."""
         # Unknown lines do not count up, so they are stored as if they did, from minus infinity.
         lines = np.where(self.lines > 0, self.lines, np.arange(len(self)) - 2**40)
         breaks = (np.diff(lines, prepend=-1) != 1) | (np.diff(self.file_numbers, prepend=-1) != 0)
         starts = np.flatnonzero(breaks)
-        runs = [self.file_numbers[starts], lines[starts], np.diff(starts, append=len(self))]
-        return json.dumps([self.files, *(run.tolist() for run in runs)]).encode()
+        steps, counts = np.diff(lines[starts], prepend=0), np.diff(starts, append=len(self))
+        runs = np.array([self.file_numbers[starts], steps, counts], np.int64).tobytes()
+        return json.dumps([self.files, b64encode(isal_zlib.compress(runs, 1)).decode()]).encode()
 
     @classmethod
     def decode(cls, encoded: bytes) -> "Origins":
-        files, *runs = json.loads(encoded)
-        numbers, firsts, counts = (np.array(run, np.int64) for run in runs)
-        lines = np.repeat(firsts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+        files, packed = json.loads(encoded)
+        runs = np.frombuffer(isal_zlib.decompress(b64decode(packed)), np.int64)
+        numbers, steps, counts = runs.reshape(3, -1)
+        lines = np.repeat(np.cumsum(steps - counts) + counts, counts) + np.arange(counts.sum())
         return cls(tuple(files), np.repeat(numbers, counts), lines.clip(0))
 
 
