@@ -14,12 +14,14 @@ import time
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from importlib import import_module
 
+import psutil
 import pytest
 
 from tests.servers import tools
 from tests.servers.proxy import FaultProxy
 
 _START_SECONDS = 300
+_BIGQUERY_CPU_SECONDS = 25
 
 
 def free_port():
@@ -53,7 +55,7 @@ def _serving(folder, port, command, **env):
             if process.poll() is not None or time.monotonic() > deadline:
                 pytest.fail(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
             time.sleep(0.05)
-        yield port
+        yield process
     finally:
         process.kill()
         process.wait()
@@ -99,13 +101,21 @@ def azurite_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def bigquery_server(tmp_path_factory, gcs_port):
+def bigquery_servers(tmp_path_factory, gcs_port):
+    """The emulator slows down with each job that it has run, so a new one takes over at times."""
     program, env = tools.local_bigquery()
-    folder, port = tmp_path_factory.mktemp("bigquery"), free_port()
-    command = [program, "--host", "127.0.0.1", "--port", port, "--grpc-port", free_port()]
     env["STORAGE_EMULATOR_HOST"] = f"http://127.0.0.1:{gcs_port}"
-    with _serving(folder, port, [*command, "--data-dir", folder / "data"], **env):
-        yield port
+
+    def ports():
+        while True:
+            folder, port = tmp_path_factory.mktemp("bigquery"), free_port()
+            command = [program, "--host", "127.0.0.1", "--port", port, "--grpc-port", free_port()]
+            with _serving(folder, port, [*command, "--data-dir", folder / "data"], **env) as server:
+                while sum(psutil.Process(server.pid).cpu_times()) < _BIGQUERY_CPU_SECONDS:
+                    yield port
+
+    with closing(ports()) as each:
+        yield each
 
 
 @pytest.fixture
@@ -119,8 +129,8 @@ def azurite(azurite_server, monkeypatch):
 
 
 @pytest.fixture
-def bigquery(bigquery_server, monkeypatch):
-    cloud = _clouds().BigQuery(bigquery_server, monkeypatch)
+def bigquery(bigquery_servers, monkeypatch):
+    cloud = _clouds().BigQuery(next(bigquery_servers), monkeypatch)
     cloud.analyse_statements()
     yield cloud
     cloud.drop()

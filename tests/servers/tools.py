@@ -29,7 +29,7 @@ _OFFLINE = {
     "custom_extension_repository": os.path.join(os.environ["HOME"], "no-extensions"),
 }
 duckdb.connect = lambda *args, config=None, **rest: _connect(
-    *args, config=(config or {}) | _OFFLINE, **rest
+    *args, config=(config or {}) | _OFFLINE | {"threads": 1}, **rest
 )
 """
 _INSTALL_EXTENSIONS = """\
