@@ -65,8 +65,10 @@ def test_each_bundle_run_twice(site, delivery, action):
 @pytest.mark.parametrize("action", NEW)
 def test_a_failure_at_every_call_of_publishing(site, action, after):
     """An append also sets a file aside and archives the other, and a merge also deletes."""
-    # BigQuery's emulator is slow, so there each call is broken on one side only.
-    for call in count(after, 2) if site.to.startswith("bigquery") else count():
+    # The imitations are slow. A failure before a call leaves what one after the last call leaves,
+    # and BigQuery's own tests break it after every call.
+    halved = site.to.startswith("bigquery") or (site.to.startswith("teradata") and not after)
+    for call in count(after, 2) if halved else count():
         table, fault = f"t{call}", Fault(call, after)
         site.load(site.put("old.csv", "id,name\n1,Ann\n2,Bob\n"), table)
         good, options = site.put(f"{call}/new.csv", DELIVERY), options_for(action)

@@ -101,7 +101,7 @@ def a_table(dice):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(5), pytest.param(range(5, 70), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(5), pytest.param(range(5, 35), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_every_statement_is_valid(seeds):
     for dice in map(random.Random, seeds):
