@@ -13,6 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 import psutil
+import pytest
 import requests
 
 from beamload.launchers.programs.java import engine_flags
@@ -25,6 +26,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "launch"
 BEAM = metadata.version("apache-beam")
 # Runs this short spend most of their time in the optimizing compiler.
 QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+# Beam's worker pool takes a free port of ::1, and goes on even if that of 127.0.0.1 is in use. The
+# engine then calls a stranger, so a test has a second try, which the summary counts as a rerun.
+MARKS = [pytest.mark.slow, pytest.mark.usefixtures("temporary"), pytest.mark.flaky(reruns=1)]
 
 _DRIVERS = {
     "flink": "org.apache.beam.runners.flink.FlinkJobServerDriver",

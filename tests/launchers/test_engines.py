@@ -19,7 +19,7 @@ from beamload.launchers.runners import servers
 from tests.launchers import engines
 from tests.launchers.waiting import LOOPBACK, descendants, is_alive, listening_addresses, until
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("temporary")]
+pytestmark = engines.MARKS
 
 PYTHON = engines.EXAMPLES / "python/squares.py"
 SLEEPS = """\
@@ -170,7 +170,7 @@ def test_sigterm_cancels_the_job_on_a_flink_cluster(sdk, flink, write, tmp_path)
     with subprocess.Popen([*command, *flags]) as launcher:
         try:
             (job,) = until(lambda: states_on(flink).keys() - earlier or launcher.poll(), 300)
-            until(lambda: sdk != "python" or (tmp_path / "started").exists())
+            until(lambda: sdk != "python" or (tmp_path / "started").exists() or launcher.poll())
             family = descendants(launcher.pid)
         finally:
             launcher.terminate()

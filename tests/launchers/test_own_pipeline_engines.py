@@ -12,7 +12,7 @@ import pytest
 from tests.launchers import engines
 from tests.launchers.waiting import LOOPBACK, descendants, is_alive, listening_addresses, until
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("temporary")]
+pytestmark = engines.MARKS
 
 ROWS = 20_000
 # Notes who handles each batch, and holds the first worker back until a second has turned up.
