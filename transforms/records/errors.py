@@ -33,6 +33,10 @@ class RaceError(LoadError):
     """Another load, program or upload got in the way. Trying again will mend it."""
 
 
+class RowsError(LoadError):
+    """The table refused these rows. Trying the same files again cannot help; others can load."""
+
+
 class FetchError(LoadError):
     """A store would not give a file's bytes, which says nothing about the file's content."""
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from beamload.transforms.options.writing import WriteOptions
-from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.errors import LoadError, RowsError, excerpt
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
 from beamload.transforms.schema.names import name_key
@@ -244,18 +244,18 @@ def no_column_error(name: str, columns: Schema, option: str) -> LoadError:
     )
 
 
-def duplicate_keys_error(options: WriteOptions, examples: Iterable[Sequence[Any]]) -> LoadError:
+def duplicate_keys_error(options: WriteOptions, examples: Iterable[Sequence[Any]]) -> RowsError:
     """For a merge whose input has no single winner for these key values."""
     keys = "; ".join(
         ", ".join(f"{n}={excerpt(v)}" for n, v in zip(options.key, example, strict=True))
         for example in examples
     )
     if options.order_by:
-        return LoadError(
+        return RowsError(
             f"Different rows share a key and the greatest {', '.join(options.order_by)}: {keys}. "
             "Add to --order-by a column that tells them apart."
         )
-    return LoadError(
+    return RowsError(
         f"The input has several rows for one key: {keys}. Remove them, or name the column that "
         "picks the winner with --order-by."
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from beamload.transforms import LoadError
+from beamload.transforms.records.errors import RowsError
 from beamload.transforms.warehouses.ledger import ALL_FILES
 from tests.support import beamload, write
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
@@ -75,6 +76,17 @@ def test_a_table_keeps_its_own_comments(site):
     site.harness.sql("DELETE FROM t")
     assert (site.load().files_skipped, site.columns()["id"].description) == (1, None)
     assert site.harness.sql("FROM duckdb_tables() WHERE table_name = 't'")[0]["comment"] == "Mine"
+
+
+@pytest.mark.parametrize("action", ["append", "replace"])
+@pytest.mark.parametrize(
+    ("constraint", "fix"), [("PRIMARY KEY", "--if-exists merge"), ("CHECK (id < 2)", "Mend those")]
+)
+def test_rows_that_break_a_constraint_are_refused_with_the_fix(site, constraint, fix, action):
+    site.harness.sql(f"CREATE TABLE t (id BIGINT {constraint}); INSERT INTO t VALUES (1)")
+    with pytest.raises(RowsError, match=fix):
+        site.load(site.put("a.csv", "id\n1\n1\n2\n"), if_exists=action)
+    assert site.rows() == [(1,)]
 
 
 def test_wide_rows_go_into_small_row_groups(site):

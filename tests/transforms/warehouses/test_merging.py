@@ -7,6 +7,7 @@ from itertools import count
 import pytest
 
 from beamload.transforms import LoadError
+from beamload.transforms.records.errors import RowsError
 from beamload.transforms.schema.files import parse_schema
 from tests.transforms.warehouses.test_contract import ANN, BEA, BOB, CY, ONE, TWO
 
@@ -46,7 +47,7 @@ class TestMerge:
     def test_repeated_keys_fail_unless_one_wins(self, site):
         site.load(site.put("a.csv", "id,name,at\n1,Ann,0\n"))
         twice = site.put("b.csv", "id,name,at\n2,Bea,9\n2,Bob,1\n")
-        with pytest.raises(LoadError, match=r"several rows for one key: id='2'.*--order-by"):
+        with pytest.raises(RowsError, match=r"several rows for one key: id='2'.*--order-by"):
             site.load(twice, if_exists="merge", key="id")
         assert (site.rows(), site.leftovers()) == ([(*ANN, 0)], [])
         site.load(twice, if_exists="merge", key="id", order_by="at")
@@ -54,7 +55,7 @@ class TestMerge:
 
     def test_a_tie_between_different_rows_fails(self, site):
         site.put("a.csv", "id,name,at\n2,Bea,9\n2,Bob,9\n")
-        with pytest.raises(LoadError, match="tells them apart"):
+        with pytest.raises(RowsError, match="tells them apart"):
             site.load(if_exists="merge", key="id", order_by="at")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.errors import LoadError, RowsError, excerpt
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses.bigquery import fields, tables
@@ -144,7 +144,7 @@ class Merging:
         keyless, *examples = found.values()
         if keyless:
             keys = " or no ".join(column.name for column in merge.key)
-            raise LoadError(f"Some rows have no {keys}, so they cannot be merged.")
+            raise RowsError(f"Some rows have no {keys}, so they cannot be merged.")
         for column, example in zip(texts, examples, strict=True):
             if example:
                 raise LoadError(

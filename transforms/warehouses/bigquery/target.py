@@ -8,7 +8,7 @@ from typing import Any
 
 from beamload.transforms.cloud.google_roles import ROLES
 from beamload.transforms.options.bigquery import BigQueryOptions, QueryOptions
-from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.errors import LoadError, RowsError, UsageError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import Evolution
@@ -339,7 +339,7 @@ class Target:
                 self._need(columns, str(tables.partition_column(wanted)))
                 start = partitions.start_of(partition, fields.kind(transfer.partitioned_by))
                 if self.starts(transfer) not in ([], [start]):
-                    raise LoadError(f"Some rows lie outside {self.name}. Use replace-partitions.")
+                    raise RowsError(f"Some rows lie outside {self.name}. Use replace-partitions.")
                 return transfer.replace_partitions([start])
             return transfer.replace_all()
         source = scratch if self.can_copy(scratch, wanted) else self._shaped(transfer)
@@ -364,7 +364,7 @@ class Target:
         if shaped.partition and not transfer.source.partition:
             inside = tables.row_count(self.service.table(shaped))
             if inside != tables.row_count(self.filled(shaped)):
-                raise LoadError(f"Some rows lie outside {self.name}. Use replace-partitions.")
+                raise RowsError(f"Some rows lie outside {self.name}. Use replace-partitions.")
         return shaped
 
     def _need(self, columns: Fields, name: str) -> str:

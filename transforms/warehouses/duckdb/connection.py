@@ -11,10 +11,12 @@ import duckdb
 import tenacity
 from filelock import FileLock
 
-from beamload.transforms.records.errors import LoadError, RaceError
+from beamload.transforms.records.errors import LoadError, RaceError, RowsError
 
 Connection = duckdb.DuckDBPyConnection
 
+_FIX = "Mend those rows in the input, or change the table's constraint."
+_KEY_FIX = "Remove such rows from the input, or use --if-exists merge with those columns as --key."
 _PATIENCE = 5
 _WIDEST_USUAL_ROW, _ROW_GROUP_BYTES = 1000, 64 << 20
 
@@ -23,7 +25,7 @@ _WIDEST_USUAL_ROW, _ROW_GROUP_BYTES = 1000, 64 << 20
 def connected(path: str, width: int = 0) -> Iterator[Connection]:
     """Loads wait for each other for as long as it takes, and briefly for other programs.
 
-    `width` is that of the rows to be written, in bytes.
+    `width` is that of the rows to be written, in bytes, if there are any.
     """
     name = hashlib.sha256(os.fsencode(f"{Path.home()}:{Path(path).resolve()}")).hexdigest()[:16]
     try:
@@ -36,9 +38,13 @@ def connected(path: str, width: int = 0) -> Iterator[Connection]:
             yield database
     except (duckdb.Error, OSError, UnicodeDecodeError) as error:
         cause = _message(error).partition("\n")[0].partition(" See also")[0].rstrip(".")
-        fix = " Close the program that has it open." if _is_locked(error) else ""
-        kind = RaceError if _is_locked(error) else LoadError
-        raise kind(f"DuckDB cannot do this in {path}: {cause}.{fix}") from None
+        said = f"DuckDB cannot do this in {path}: {cause}."
+        if _is_locked(error):
+            raise RaceError(f"{said} Close the program that has it open.") from None
+        if width and isinstance(error, duckdb.ConstraintException):
+            fix = _KEY_FIX if "duplicate key" in cause.lower() else _FIX
+            raise RowsError(f"{said} {fix}") from None
+        raise LoadError(said) from None
 
 
 def _message(error: Exception) -> str:

@@ -10,7 +10,7 @@ import tenacity
 
 from beamload.transforms.cloud.secrets import resolve
 from beamload.transforms.options.teradata import TeradataOptions
-from beamload.transforms.records.errors import LoadError, UnavailableError, UsageError
+from beamload.transforms.records.errors import LoadError, RowsError, UnavailableError, UsageError
 from beamload.transforms.warehouses.teradata.address import SECRET_PARAMETERS
 from beamload.transforms.warehouses.teradata.sql import literal
 
@@ -21,6 +21,8 @@ NO_RIGHT = (3523, 3524)
 
 # Deadlocks and concurrent changes, then restarts of the database.
 _PASSING = {2631, 2639, 2641, 3111, 3120, 3598, 3603, 8024} | {2825, 2826, 2827, 2828, 3897, 8018}
+# Keys or rows that repeat, then a foreign key, a NOT NULL and a CHECK.
+_REFUSED_ROWS = {2801, 2802, 2803} | {2700, 3604, 5317}
 _FIXES = {
     (2644,): "The database is full. Free some space, or give a roomier --work-database.",
     (2652,): "Another utility is loading the table, or was interrupted and left it locked.",
@@ -28,6 +30,7 @@ _FIXES = {
     "from the input, or use --if-exists merge with the index as --key.",
     (2802,): "It is a SET table, which refuses duplicate rows. Remove them from the input, or "
     "load into a MULTISET table.",
+    (2700, 3604, 5317): "Mend those rows in the input, or change the table's constraint.",
     NO_RIGHT: "Ask for that right. If it is to create scratch tables or the ledger, give a "
     "--work-database in which you may.",
     (NO_SUCH_DATABASE,): "Check the database's name.",
@@ -52,6 +55,10 @@ class DriverError(LoadError):
 
 class PassingError(DriverError, UnavailableError):
     """A deadlock, a restart or a lost connection."""
+
+
+class ConstraintError(DriverError, RowsError):
+    """An index or a constraint of the table refused a row."""
 
 
 class Session:
@@ -201,7 +208,8 @@ class Logon:
             fix = next((fix for codes, fix in _FIXES.items() if found.intersection(codes)), "")
             place = f"Teradata at {self.parameters['host']}, table {self.table}"
             cut = re.search(r"\[SQLState 08(S01|001)\]|Failure (sending|receiving)", text)
-            kind = PassingError if cut or found & _PASSING else DriverError
+            kind = ConstraintError if found & _REFUSED_ROWS else DriverError
+            kind = PassingError if cut or found & _PASSING else kind
             raise kind(f"{place}: {text.rstrip('.')}. {fix}".rstrip()) from None
 
 

@@ -4,7 +4,6 @@ import tenacity
 
 from beamload.transforms.loading.planning import approve, fit, plan
 from beamload.transforms.loading.publishing import publish, settle
-from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import arrow_schema
@@ -51,9 +50,9 @@ class Loader:
     def __call__(self, *files, **options):
         planned = self.plan(*files, **options)
         report, self.rejects = planned.publish(), planned.draft.tally.examples
-        if report.failure:
-            raise LoadError(report.failure)
-        return report
+        for failure in planned.draft.tally.failures:
+            raise failure
+        return report.raised()
 
 
 class Planned:

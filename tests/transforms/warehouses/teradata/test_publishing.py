@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.errors import LoadError, RowsError
 from beamload.transforms.warehouses.rules import counted
 from tests.teradata_stand_in.errors import Refused
 from tests.transforms.warehouses.site import Site
@@ -61,7 +61,7 @@ def test_a_new_table_appears_filled_or_not_at_all(teradata, load):
 def test_a_table_that_refuses_duplicates_fails_the_load(teradata, load, kind, index, advice):
     teradata.sql(f"CREATE {kind} TABLE t (id BIGINT) {index}PRIMARY INDEX (id)")
     load({"id": [1]})
-    with pytest.raises(LoadError, match=advice):
+    with pytest.raises(RowsError, match=advice):
         load({"id": [2]}, {"id": [3, 3]})
     assert (rows(teradata), len(teradata.warehouse().history())) == ([(1,)], 1)
 
