@@ -78,7 +78,10 @@ class _JobFile:
                 mistakes.append(str(mistake))
         if mistakes:
             raise UsageError("\n".join(dict.fromkeys(mistakes)))
-        return self._with_sql(list(loads.values()), job.get("after_sql"))
+        every = self._with_sql(list(loads.values()), job.get("after_sql"))
+        scripts = filter(stores.names_sql_file, every[-1].job_sql)
+        tools = [self.uri, *scripts, *(tool for load in every for tool in load.request.tools)]
+        return [load.beside(*tools) for load in every]
 
     def _take_variables(self, node: yaml.Node | None) -> None:
         declared = self._entries(node, None)

@@ -1,7 +1,7 @@
 """One table's load, as the command line, a job file or a template asks for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from beamload.pipelines.options import LoadOptions
@@ -42,12 +42,18 @@ class TableLoad:
             sources, to, table, **{k: v for k, v in values.items() if k not in own}
         )
         options = LoadOptions.of(**located(own))
+        tools = [options.transform_schema, *filter(stores.names_sql_file, options.after_sql)]
         if options.transform and not callable(options.transform):
-            split_reference(str(options.transform))
+            tools.append(split_reference(str(options.transform))[0])
         elif not options.transform and (options.transform_on or options.transform_schema):
             raise UsageError("--transform-on and --transform-schema need --transform.")
         check_pushdown(request, transformed=bool(options.transform))
-        return cls(request, options)
+        return cls(request, options).beside(*tools)
+
+    def beside(self, *files: object) -> "TableLoad":
+        """The same load, which does not take these files for data if a source holds them."""
+        tools = (stores.normalize(file) for file in files if isinstance(file, str))
+        return replace(self, request=replace(self.request, tools=(*self.request.tools, *tools)))
 
     @property
     def locations(self) -> tuple[str, ...]:

@@ -31,7 +31,7 @@ class Watch:
     ) -> "Watch":
         own = picked(WatchOptions, values)
         values = unattended(normalized(sources), {k: v for k, v in values.items() if k not in own})
-        load = TableLoad.of(sources, to, table, **values)
+        load = TableLoad.of(sources, to, table, **values).beside(report)
         return cls(load, WatchOptions.of(**own), report and stores.normalize(report))
 
     def watcher(self) -> Watcher:

@@ -11,7 +11,7 @@ from beamload.transforms import LoadError, MapBatches, MapRows, UsageError
 from beamload.transforms.loading import archiving, publishing
 from beamload.transforms.stores.local import LocalStore
 from tests.samples import parquet
-from tests.support import beamload, load, read
+from tests.support import as_flags, beamload, load, read
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 from tests.transforms.warehouses.site import Site
 from tests.transforms.warehouses.test_contract import ANN, BEA, BOB, CY, ONE, TWO
@@ -20,6 +20,7 @@ PAGES = parquet(pa.table({"id": range(99), "extra": ["x"] * 99}), write_page_che
 BAD = {
     "stranger.csv": ("Come back later\n", "shares no column"),
     "stranger.jsonl": ('{"error": "slow down"}', "shares no column"),
+    "long.txt": ("Dear all\n" + "the export is late\n" * 999, "shares no column"),
     "quote.csv": ('id,name,extra\nx,"open\n', "quote"),
     "cut.csv.gz": (gzip.compress(b"id,extra\n" + b"x,1\n" * 999)[:-20], "cut.csv.gz"),
     "page.parquet": (PAGES[:40] + b"!" + PAGES[41:], "page.parquet"),
@@ -81,6 +82,35 @@ class TestBadFiles:
         site.load(site.put("a.csv", "nothing today\n"))
         assert site.load(site.put("b.csv", ONE)).rows_loaded == 2
 
+    def test_the_most_files_say_what_a_first_load_is_about(self, site):
+        site.put("a.csv", ONE)
+        site.put("b.csv", TWO)
+        site.put("c.csv", "x,y\n" + "1,2\n" * 999)
+        assert site.load(if_bad_file="skip").files[0]["uri"].endswith("c.csv")
+
+    @pytest.mark.parametrize(
+        "answer",
+        ['{"message": "Limit Exceeded"}', '{"ok": 0, "errorCode": 1}', "Export failed\nSorry"],
+    )
+    def test_an_error_message_replaces_no_table(self, site, answer):
+        site.load(site.put("a.csv", ONE))
+        with pytest.raises(LoadError, match=r"b\.txt"):
+            site.load(site.put("b.txt", answer), if_exists="replace")
+        assert site.load(site.put("c.csv", "other\n1\n"), if_exists="replace").rows_loaded == 1
+
+    def test_an_error_message_that_shares_a_column(self, site):
+        site.put("a.jsonl", '{"id": 1, "status": 200}')
+        site.put("b.jsonl", '{"status": 503, "error": "busy"}')
+        assert site.load(if_bad_file="skip").files_set_aside == 1
+        with pytest.raises(LoadError, match=r"b\.jsonl looks like an error message"):
+            site.load()
+
+    def test_a_log_of_errors_is_data(self, site):
+        site.load(site.put("a.jsonl", '{"id": 1, "status": 200}'))
+        site.load(site.put("b.jsonl", '{"id": 2, "status": 503, "error": "busy"}'))
+        site.load(site.put("c.jsonl", '{"error": "gone"}'))
+        assert len(site.rows()) == 3
+
     def test_other_options_try_it_again(self, site):
         site.put("a.csv", ONE)
         site.put("b.csv", TWO + "4\n")
@@ -112,6 +142,22 @@ class TestBadFiles:
         for on_beam in ([], ["--direct_num_workers=1"]):
             words = "check", site.inbox, "--to", site.to, "--if-bad-file=skip", *on_beam
             assert "b.csv would be left out" in beamload(*words).out
+
+
+def test_a_load_does_not_read_its_own_files(site):
+    site.put("a.csv", ONE)
+    own = {
+        "to": site.inbox / "w.duckdb",
+        "staging": site.inbox,
+        "schema": site.put("schema.json", '[{"name": "id", "type": "INT64"}]'),
+        "transform": f"{site.put('code.py', 'def same(row): return row')}:same",
+        "after_sql": site.put("after.sql", "SELECT 1"),
+    }
+    reports = [beamload("load", site.inbox, *as_flags(own), "--json").json for _ in range(2)]
+    assert [(report["status"], len(report["files"])) for report in reports] == [
+        ("loaded", 1),
+        ("skipped", 1),
+    ]
 
 
 class TestCopies:

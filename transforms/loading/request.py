@@ -34,6 +34,8 @@ class Request:
     """Of --select, --where and --require."""
     batch: Listing | None = None
     """For one round of a watch: the files to consider, of which none need be good."""
+    tools: tuple[str, ...] = ()
+    """Files that go with the load, such as its code and its report, and so are none of its data."""
 
     @classmethod
     def of(

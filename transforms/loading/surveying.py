@@ -17,7 +17,7 @@ from beamload.transforms.records.tally import EMPTY, Tally
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.files import load_schema
-from beamload.transforms.staging.run import Run
+from beamload.transforms.staging.run import Run, is_staged
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Warehouse
 from beamload.transforms.warehouses.ledger import NO_FILES, NOTE, FileFilter, Load, find_load
@@ -175,7 +175,11 @@ def list_sources(request: Request) -> Listing:
         options = options.model_copy(update={"if_no_files": "skip"})
     found = Listing(Context(options))
     found.take(request.sources, [place.rstrip("/") + "/" for place in own if place])
-    found.files = [file for file in found.files if file.uri not in own]
+    # In `load . --to shop.duckdb`, what the load itself uses lies among its data.
+    database = request.warehouse.destination
+    own += [database, f"{database}.wal", *request.tools]
+    own += [options.schema_] if isinstance(options.schema_, str) else []
+    found.files = [file for file in found.files if file.uri not in own and not is_staged(file.uri)]
     if f"{str(request.ledger.archive_to).rstrip('/')}/" in found.roots:
         raise UsageError("--archive-to is the source's own folder. Name another, or a subfolder.")
     if found.young and not request.adds_files:

@@ -1,5 +1,6 @@
 """Which files do not belong in a load, by their columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -13,6 +14,12 @@ from beamload.transforms.staging.intake import LOAD_COLUMNS
 
 Names = frozenset[str]
 _OURS = {column.name for column in (*SOURCE_COLUMNS, *LOAD_COLUMNS)}
+_BRIEF = 4096
+_COMPLAINT = re.compile(r"error|message|detail|fail|unavailable|exception")
+_ENVELOPE = re.compile(
+    r"((error|status|code|message|detail|description|title|type|reason|timestamp|path|instance"
+    r"|success|ok|request_?id|documentation_url)s?_?)+"
+)
 
 
 def names_of(keys: Iterable[str]) -> Names:
@@ -27,30 +34,47 @@ def strangers(
     table: str,
 ) -> Iterator[tuple[str, str]]:
     """The files that share no column with the table, or else with most of the load."""
-    if not (home := names_of(column.name for column in known)):
-        declared, table = names_of(c.name for c in context.declared), "the load's other files"
-        weights = Counter[Names]()
-        for uri, names in layouts.items():
-            weights[names] += sizes[uri]
-        home = max(
-            _families(weights),
-            key=lambda family: (
-                bool(family & (declared | names_of(column.name for column in context.table))),
-                sum(size for names, size in weights.items() if names <= family),
-                sorted(family),
-            ),
-            default=home,
-        )
-    for uri, names in layouts.items():
+    complaints = {uri for uri, names in layouts.items() if _is_complaint(names, sizes[uri])}
+    home = names_of(column.name for column in known)
+    if not home:
+        data = {uri: names for uri, names in layouts.items() if uri not in complaints}
+        if data or not context.table:
+            home, table = _commonest(data or layouts, sizes, context), "the load's other files"
+        elif not context.options.schema_ and len(context.table) > 1:
+            # A replace may bring any columns, but these would only wipe the table.
+            home = names_of(column.name for column in context.table)
+    for uri, names in layouts.items() if home else ():
         if home.isdisjoint(names):
-            yield (
-                uri,
-                (
-                    f"{uri} shares no column with {table}: it has {_listed(names)}, not "
-                    f"{_listed(home)}. Remove it, or pass --exclude or --if-bad-file skip. If it "
-                    f"has no header, pass --no-header and --schema."
-                ),
-            )
+            cause = f"shares no column with {table}"
+            fix = "If it has no header, pass --no-header and --schema."
+        elif uri in complaints and not (names <= home or home <= names):
+            cause = f"looks like an error message beside {table}"
+            fix = "If it is data, add its columns to the table first."
+        else:
+            continue
+        yield (
+            uri,
+            f"{uri} {cause}: it has {_listed(names)}, not {_listed(home)}. Remove it, or pass "
+            f"--exclude or --if-bad-file skip. {fix}",
+        )
+
+
+def _is_complaint(names: Names, size: int) -> bool:
+    """Whether a file may be what a server said in place of the data."""
+    brief = size < _BRIEF and (len(names) == 1 or all(map(_ENVELOPE.fullmatch, names)))
+    return brief and any(map(_COMPLAINT.search, names))
+
+
+def _commonest(layouts: Mapping[str, Names], sizes: Mapping[str, int], context: Context) -> Names:
+    """The columns of the files that belong together, and that the load is most likely about."""
+    expected = names_of(column.name for column in (*context.declared, *context.table))
+
+    def standing(family: Names) -> tuple[object, ...]:
+        members = [sizes[uri] for uri, names in layouts.items() if names <= family]
+        # Any text at all passes for a file of one column.
+        return bool(family & expected), len(family) > 1, len(members), sum(members), sorted(family)
+
+    return max(_families(set(layouts.values())), key=standing, default=Names())
 
 
 def misfits(

@@ -114,6 +114,10 @@ class Run:
                     Path(folder).rmdir()
 
 
+def is_staged(uri: str) -> bool:
+    return _PREFIX in uri and bool(_OURS.search(uri))
+
+
 def _is_dead(folder: str, uris: list[str]) -> bool:
     if stores.is_local(folder) and folder + _HELD in uris:
         try:
