@@ -83,6 +83,25 @@ def test_a_bad_file_stops_nothing_and_is_told_once(site):
     assert a_round(watcher).rows_loaded == 1
 
 
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("id,v\n0,a\n", {}),
+        ("id,v\n7,a\n7,b\n", {"if_exists": "merge", "key": "id"}),
+        ("v\na\n", {"if_exists": "merge", "key": "id"}),
+        ("id,v\n7,1.5\n", {"if_exists": "merge", "key": "id", "order_by": "v"}),
+    ],
+)
+def test_a_file_whose_rows_the_table_refuses_stops_nothing(site, content, options):
+    site.harness.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, v VARCHAR)")
+    for number in range(4):
+        arrive(site, number, content if number == 1 else f"id,v\n{number},a\n")
+    watcher = watcher_of(site, **options)
+    reports = [*iter(lambda: a_round(watcher), None)]
+    assert (ids(site), sum(report.files_set_aside for report in reports)) == ([0, 2, 3], 1)
+    assert a_round(watcher_of(site, **options)) is None
+
+
 def test_a_young_file_waits(site):
     site.put("a.csv", "id\n1\n")
     watcher = watcher_of(site, min_age="1h")

@@ -3,15 +3,16 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from beamload.transforms.loading.accounting import file_facts, listed
+from beamload.transforms.loading.accounting import file_facts, listed, records_of
 from beamload.transforms.loading.archiving import archive
 from beamload.transforms.loading.planning import Draft, in_order
 from beamload.transforms.loading.rejects import save_rejects
-from beamload.transforms.records.errors import BeamloadError, LoadError, UnavailableError
+from beamload.transforms.records.errors import BeamloadError, LoadError, RowsError, UnavailableError
 from beamload.transforms.records.rejects import TELLING
 from beamload.transforms.records.report import LoadReport
-from beamload.transforms.records.tally import COPY, EMPTY, LOADED, SET_ASIDE
+from beamload.transforms.records.tally import COPY, EMPTY, LOADED, SET_ASIDE, Tally
 from beamload.transforms.staging.intake import Writer
 from beamload.transforms.staging.receipt import Receipt
 from beamload.transforms.warehouses.base import Landed, Plan, Warehouse
@@ -32,8 +33,10 @@ def publish(draft: Draft, writer: Writer) -> Draft:
             _save_some_rejects(draft, writer)
         elif draft.plan:
             draft.landed = _land(draft, draft.plan, writer.warehouse)
-        elif draft.survey and draft.records:
-            facts = file_facts(draft.survey, draft.records)
+    draft = _refused_file_set_aside(draft, writer) or draft
+    if draft.survey and draft.records and not draft.plan and not draft.tally.failures:
+        facts = file_facts(draft.survey, draft.records)
+        with draft.tally.catching():
             writer.warehouse.note(
                 Load(f"{draft.run.token}#files", NOTE, files=draft.records, facts=facts)
             )
@@ -61,6 +64,19 @@ def settle(draft: Draft, writer: Writer) -> LoadReport:
     except BeamloadError as error:
         report.notes.append(f"The clean-up is left to a later run: {error}")
     return report
+
+
+def _refused_file_set_aside(draft: Draft, writer: Writer) -> Draft | None:
+    """A watch halves a batch whose rows the table refuses, until one file is to blame."""
+    survey, failure = draft.survey, draft.tally.failure
+    read = [record.uri for record in draft.records if record.status == LOADED]
+    if not (survey and survey.request.batch and survey.sets_aside):
+        return None
+    if not isinstance(failure, RowsError) or len(read) != 1:
+        return None
+    tally = Tally(left_out=draft.tally.left_out | {read[0]: (SET_ASIDE, str(failure))})
+    records = records_of(survey, tally, partial(draft.said, writer))
+    return replace(draft, receipt=Receipt(tally), plan=None, records=records)
 
 
 def _save_some_rejects(draft: Draft, writer: Writer) -> None:

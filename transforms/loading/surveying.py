@@ -77,7 +77,7 @@ class Survey(Listing):
         if names and warehouse.options.schema_strategy == "strict":
             bad |= vetting.misfits(names, context, extras=self.sets_aside)
         if not self.reshaped:
-            bad |= vetting.unmergeable(names, warehouse.options, keys=self.sets_aside)
+            bad |= vetting.unmergeable(names, known, warehouse.options, keys=self.sets_aside)
         for uri in sorted(bad):
             tally.bad_file(uri, bad[uri], sets_aside=self.sets_aside)
         effect = (
@@ -221,7 +221,8 @@ def _digests(request: Request, shaping: str) -> tuple[str, str]:
     declared = [(c.name, c.type_name) for c in load_schema(options.schema_, options)]
     reading = sorted(chosen.items()), declared
     limits = options.max_bad_records, options.no_partition_columns, writing.schema_strategy
-    terms = reading, limits, request.ledger.if_changed, request.if_duplicate, writing.key, shaping
+    merging = writing.key, writing.order_by
+    terms = reading, limits, request.ledger.if_changed, request.if_duplicate, merging, shaping
     return _digest(reading), _digest(terms)
 
 

@@ -98,12 +98,12 @@ def misfits(
 
 
 def unmergeable(
-    layouts: Mapping[str, Names], options: WriteOptions, *, keys: bool
+    layouts: Mapping[str, Names], table: Schema, options: WriteOptions, *, keys: bool
 ) -> Iterator[tuple[str, str]]:
     """The files whose rows would all count as stale, or with `keys` all be rejects."""
     needed = names_of((*options.order_by, *(options.key if keys else ())))
-    # A name that no file has is more likely a mistake in the option.
-    needed &= Names().union(*set(layouts.values()))
+    # A name that nothing has is more likely a mistake in the option.
+    needed &= names_of(column.name for column in table).union(*set(layouts.values()))
     for uri, names in layouts.items():
         if missing := needed - names:
             yield uri, f"{uri} lacks {_listed(missing)}, which the merge goes by. Mend the file."

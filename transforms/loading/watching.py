@@ -12,7 +12,7 @@ from beamload.transforms.loading.request import Request
 from beamload.transforms.loading.surveying import list_sources, survey
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.watching import ONLY_FOR_A_LOAD, WatchOptions
-from beamload.transforms.reading.listing import Listing
+from beamload.transforms.reading.listing import MOST_FILES, Listing
 from beamload.transforms.records.errors import (
     BeamloadError,
     LoadError,
@@ -60,7 +60,7 @@ class Watcher:
     _settled: set[tuple[str, str]] = field(default_factory=set)
     """The names and versions that need no more thought, so an idle round asks no warehouse."""
     _setbacks: int = 0
-    _most_files: int | None = None
+    _most_files: int = MOST_FILES
 
     def __post_init__(self) -> None:
         most = self._loads_a_day
@@ -107,7 +107,7 @@ class Watcher:
                 return self.failed(error)
             self.due = time.monotonic() + self.options.every
             raise
-        self._setbacks, self._most_files = 0, self._most_files if backlog else None
+        self._setbacks, self._most_files = 0, 2 * len(batch) if backlog else MOST_FILES
         self.due = began + (self._least_gap if backlog else self.options.every)
         return report
 
@@ -148,11 +148,8 @@ class Watcher:
     def _batch(self, waiting: list[StoredFile]) -> list[StoredFile]:
         writing = self.request.warehouse.options
         # With nothing to tell the newer of two rows, each file must follow the one before it.
-        most = (
-            1
-            if writing.key and not writing.order_by
-            else self._most_files or self.options.batch_files
-        )
+        one_by_one = writing.key and not writing.order_by
+        most = 1 if one_by_one else min(self._most_files, self.options.batch_files)
         files = sorted(waiting, key=lambda file: (file.modified or 0, file.uri))[:most]
         count = sum(size <= _BATCH_BYTES for size in accumulate(file.size for file in files))
         return sorted(files[: count or 1])
