@@ -117,10 +117,8 @@ class Template:
         text = re.sub(r"--([a-z-]+)", lambda m: m[1].replace("-", "_"), field.description or "")
         kind, pattern = _WIDGETS.get(name, "TEXT"), _PATTERNS.get(name)
         if name == "to" and self.streaming:
-            text, pattern = (
-                "bigquery://PROJECT/DATASET or teradata://USER@HOST/DATABASE.",
-                "(bigquery|teradata)://.+",
-            )
+            text = "bigquery://PROJECT/DATASET or teradata://USER@HOST/DATABASE."
+            pattern = "(bigquery|teradata)://.+"
         elif name == "to":
             text, pattern = f"{self.destination}.", f"{self._scheme}.+"
         elif bool in kinds:

@@ -31,21 +31,15 @@ class WatchFiles(Step):
     ) -> None:
         if not isinstance(transform, Apply | None):
             raise UsageError("WatchFiles takes a MapBatches or a MapRows as its transform.")
-        self._mappings, own = (
-            [transform.mapping] if transform else [],
-            picked(WatchOptions, options),
-        )
+        self._mappings = [transform.mapping] if transform else []
+        own = picked(WatchOptions, options)
         options = unattended(
             normalized(sources), {k: v for k, v in options.items() if k not in own}
         )
-        request, digest = (
-            Request.of(sources, to, table, **options),
-            "".join(m.digest for m in self._mappings),
-        )
-        self._watcher, warehouse = (
-            Watcher(request, WatchOptions.of(**own), digest),
-            request.warehouse,
-        )
+        request = Request.of(sources, to, table, **options)
+        digest = "".join(m.digest for m in self._mappings)
+        self._watcher = Watcher(request, WatchOptions.of(**own), digest)
+        warehouse = request.warehouse
         super().__init__(
             warehouse.options, request.sources, to=warehouse.destination, table=warehouse.table
         )

@@ -49,6 +49,7 @@ class TestBadFiles:
             site.load()
         report = site.load(if_bad_file="skip")
         assert (report.files_loaded, report.files_set_aside, report.rows_read) == (2, 1, 4)
+        assert not [note for note in report.notes if "lacks" in note]
         assert (site.rows(), report.files[0]["uri"]) == (
             [ANN, BEA, BOB, CY],
             f"{site.inbox}/{name}",
@@ -172,6 +173,16 @@ class TestCopies:
         site.load(site.put("a.csv", TWO), if_changed="append")
         with pytest.raises(LoadError, match="same bytes"):
             site.load(site.put("a.old.csv", ONE))
+
+    def test_a_rotated_log(self, site):
+        site.load(site.put("a.csv", ONE))
+        (site.inbox / "a.csv").rename(site.inbox / "a.1.csv")
+        site.put("a.csv", TWO)
+        report = site.load(if_duplicate="skip", if_changed="append")
+        assert (site.rows(), "loaded before" in report.files[0]["reason"]) == (
+            [ANN, BEA, BOB, CY],
+            True,
+        )
 
     def test_none_outlives_the_table(self, site):
         site.load(site.put("a.csv", ONE))

@@ -140,7 +140,7 @@ def _against_change(uri: str, before: Load, request: Request) -> str | None:
 
 def mark_copies(choice: Choice, listing: Listing, known: Known, request: Request) -> None:
     """Checksums are only taken of files whose size does not tell them apart."""
-    tally, ours = listing.tally, {file.uri for file in choice.chosen}
+    tally = listing.tally
     loaded = known.versions if request.skips_known else []
     earlier = [r for r in loaded if r.checksum and r.uri not in choice.replacing]
     earlier = [record for record in earlier if record.rows_loaded != 0 or record.rows_rejected]
@@ -163,6 +163,7 @@ def mark_copies(choice: Choice, listing: Listing, known: Known, request: Request
         return file.size, file.checksum, *folders
 
     firsts = {identity(record): record.uri for record in reversed(earlier)}
+    landed = set(firsts)
     has_rows: dict[tuple[object, ...], bool] = {}
     # The shorter name is more likely the original, as a.csv is beside a (1).csv.
     for file in sorted(_summed(doubtful, request), key=lambda file: (len(file.uri), file.uri)):
@@ -171,7 +172,7 @@ def mark_copies(choice: Choice, listing: Listing, known: Known, request: Request
             continue
         if key not in has_rows:
             has_rows[key] = file.size >= _SURELY_ROWS or has_records(file, listing)
-        when = "is in this load too" if first in ours else "was loaded before"
+        when = "was loaded before" if key in landed else "is in this load too"
         reason = f"{file.uri} has the same bytes as {first}, which {when}."
         if has_rows[key] and request.if_duplicate == "skip":
             tally.left_out[file.uri] = COPY, reason

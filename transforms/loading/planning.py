@@ -119,6 +119,7 @@ def plan(facts: Iterable[Any], writer: Writer, run: Run) -> Iterator[Share | Dra
             for f in survey.files
         )
         draft.survey = replace(survey, files=list(summed))
+        draft.tally.absorb(survey.gaps)
     with draft.tally.catching():
         draft.plan = None if draft.tally.failures else _plan(draft, writer)
     files = [

@@ -50,6 +50,8 @@ class Survey(Listing):
     reading: str = ""
     terms: str = ""
     """Digests for the ledger: of the reading options, and of all that may leave a file out."""
+    gaps: Tally = field(default_factory=Tally)
+    """Notes on the columns that files lack. They are made anew when a file is left out."""
 
     @property
     def seen(self) -> int | None:
@@ -80,13 +82,10 @@ class Survey(Listing):
             bad |= vetting.unmergeable(names, known, warehouse.options, keys=self.sets_aside)
         for uri in sorted(bad):
             tally.bad_file(uri, bad[uri], sets_aside=self.sets_aside)
-        effect = (
-            "so the table keeps its values there"
-            if warehouse.options.key
-            else "so its rows have no value there"
-        )
+        effect = "the table keeps its values" if warehouse.options.key else "its rows have no value"
+        self.gaps = Tally()
         for uri, missing in vetting.gaps({u: names[u] for u in names.keys() - bad.keys()}, context):
-            tally.note(f"lacks {missing}, {effect}.", uri)
+            self.gaps.note(f"lacks {missing}, so {effect} there.", uri)
 
     def check(self, columns: Schema) -> None:
         warehouse, table = self.request.warehouse, self.standing.table
