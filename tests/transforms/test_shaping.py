@@ -1,6 +1,7 @@
 """--select, --where and --require, and what a reshaped load keeps to itself."""
 
 import json
+import re
 from decimal import Decimal
 from hashlib import sha256
 
@@ -9,6 +10,7 @@ import pytest
 
 from beamload.transforms import LoadError, UsageError
 from beamload.transforms.loading.request import Request
+from beamload.transforms.mapping import sql
 from tests.samples import avro, parquet
 from tests.support import beamload, load, write
 from tests.transforms.formats.test_archives import workbook, zipped
@@ -37,8 +39,11 @@ def test_all_three_see_the_inputs_columns(site, on_beam):
     counts = report.rows_read, report.rows_loaded, report.rows_dropped, report.rows_rejected
     assert counts == (4, 1, 1, 2)
     assert site.harness.rows("t") == [{"id": 1, "who": "ANN", "ssn": sha256(b"123-45").hexdigest()}]
-    kept = [(r["line"], r["reason"], r["record"]) for r in site.harness.rows("t_rejects")]
-    assert kept == [(line, "it fails --require amt >= 0", None) for line in (4, 5)]
+    kept = [list(row.values())[2:6] for row in site.harness.rows("t_rejects")]
+    assert kept == [
+        [4, "amt", "'…' fails --require amt >= 0", None],
+        [5, "amt", "NULL fails --require amt >= 0", None],
+    ]
 
 
 def test_columns_that_pass_through_stay_exact(site):
@@ -54,13 +59,62 @@ def test_columns_that_pass_through_stay_exact(site):
     ]
 
 
-def test_a_row_on_which_an_expression_fails_is_a_reject(site):
-    site.put("a.csv", "v\n1\nsecret\n3\n")
-    report = site.load(select="v::INT AS n", max_bad_records=1)
-    assert (site.rows(), "secret" in str(report) + str(site.rows("t_rejects"))) == (
-        [(1,), (3,)],
-        False,
+@pytest.mark.parametrize(
+    ("select", "column"),
+    [
+        ("v::INT AS n", "v"),
+        ("* REPLACE (replace(v, 'secret salt', '')::INT AS v)", "v"),
+        ("COLUMNS(*)::INT", None),
+        ("CASE WHEN v < 'a' THEN v::INT ELSE error(v) END AS n", None),
+    ],
+)
+def test_a_row_on_which_an_expression_fails_is_a_reject(site, select, column):
+    site.put("a.csv", "v\n1\nsecret\nskipped\n3\n" + "secret\n" * 11)
+    report = site.load(select=select, where="v <> 'skipped'", max_bad_records=12)
+    rejects = site.harness.rows("t_rejects")
+    assert site.rows() == [(1,), (3,)] and "secret" not in str([report, rejects])
+    assert [row["line"] for row in rejects] == [3, *range(6, 17)]
+    assert len({row["reason"] for row in rejects}) == 1 and rejects[0]["column_name"] == column
+
+
+def test_many_failing_rows_take_few_queries(site, monkeypatch):
+    queries, run = [], sql._run
+    monkeypatch.setattr(
+        sql, "_run", lambda query, batch: queries.append(query) or run(query, batch)
     )
+    site.put("a.csv", "v\n" + "1\nx\n" * 500)
+    assert site.load(select="v::INT AS n", max_bad_records=500).rows_loaded == 500
+    assert len(queries) < 50
+
+
+def test_a_failure_on_every_row_tells_its_cause(site):
+    with pytest.raises(LoadError, match=r"column name: --where fails at .*Could not convert"):
+        site.load(where="name::INT > 0")
+    assert site.load(select="name::INT", max_bad_records=4).rows_rejected == 4
+
+
+def test_a_file_that_lacks_the_column_is_not_dropped_whole(site):
+    site.put("b.csv", "id,amt\n5,1\n")
+    with pytest.raises(LoadError, match=r"b\.csv.* 2, column name: the file lacks"):
+        site.load(where="name <> 'test'")
+    report = site.load(where="name IS DISTINCT FROM 'test' AND amt < 9")
+    assert (report.rows_loaded, report.rows_dropped) == (3, 2)
+
+
+@pytest.mark.parametrize("option", ["where", "require"])
+def test_a_condition_on_several_columns_must_hold_for_each(site, option):
+    assert site.load(**{option: "COLUMNS(*) IS NOT NULL"}, max_bad_records=1).rows_loaded == 3
+
+
+def test_a_column_may_be_named_as_its_file_spells_it(site):
+    source = site.put("a.jsonl", '{"Price ($)": 1, "Price (€)": 2, "A B": {"c d": 3}}')
+    site.load(source, select=""""Price (€)" p, "A B"."c d", '"A B"' t""", where='"Price ($)" = 1')
+    assert site.harness.rows("t") == [{"p": 2, "c_d": 3, "t": '"A B"'}]
+
+
+def test_a_number_that_arrow_cannot_hold_is_text(site):
+    site.load(select=f"'{2**128 - 1}'::UHUGEINT AS n", where="id = 1")
+    assert site.rows() == [(str(2**128 - 1),)]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +130,7 @@ def test_a_row_on_which_an_expression_fails_is_a_reject(site):
         {"where": "id IN (FROM 'a.csv')"},
         {"where": "id) OR (1"},
         {"require": "id, name"},
+        {"where": "id > 1 AS big"},
     ],
 )
 def test_what_looks_beyond_a_row_is_refused_at_the_start(options):
@@ -97,6 +152,13 @@ def test_a_renamed_column_that_a_file_lacks_keeps_its_value(site):
     site.load(site.put("a.csv", "id,amt\n1,5\n2,6\n"), **options)
     site.load([site.put("b.csv", "id,amt\n1,7\n"), site.put("c.csv", "id,b\n2,z\n")], **options)
     assert site.rows() == [(1, 7, None), (2, 6, "z")]
+
+
+def test_a_null_is_a_value_though_its_file_lacks_another_column(site):
+    options = {"if_exists": "merge", "key": "id", "select": "id, a AS x, a + 1 AS y, b + 1 AS z"}
+    site.load(site.put("a.csv", "id,a,b\n1,5,7\n"), **options)
+    site.load([site.put("b.csv", "id,a\n1,\n"), site.put("c.csv", "id,a,b\n2,1,1\n")], **options)
+    assert site.rows() == [(1, None, None, 8), (2, 1, 2, 2)]
 
 
 def test_a_struct_can_be_spread_and_a_name_cannot_stand_twice(site):
@@ -130,7 +192,7 @@ def test_no_source_value_gets_past_a_transform(site, tmp_path, limit, bad_file):
     options |= {"if_bad_file": bad_file, "report": tmp_path / "report.json"}
     outcome = beamload(*site.words(**options))
     seen = [outcome, options["report"].read_text(), *map(site.harness.rows, site.harness.tables())]
-    assert "SECRET" not in str(seen) and "1988" not in str(seen)
+    assert not re.search("SECRET|/1988|1988-0[12]-", str(seen))
     assert "ValueError at mine.py:3" in str(seen) or bad_file == "skip"
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from beamload.transforms.options.writing import MapOptions
 from beamload.transforms.records.origins import (
+    Lacks,
     Origins,
     lacks_of,
     order_of,
@@ -37,8 +38,8 @@ class Mapping:
     """Its code, where that is known."""
     reshapes: bool = True
     """If not, it only leaves rows out."""
-    filters: bool = False
-    """The rows that it leaves out are counted as dropped by --where."""
+    is_sql: bool = False
+    """It drops rows by --where, and its batches tell which columns each file lacks."""
 
     @property
     def digest(self) -> str:
@@ -85,7 +86,12 @@ class Mapper:
                 return
             left -= len(batch) + len(rejects)
             if batch.num_columns:
-                # A column of a new name may come from one that the file lacks.
-                new = [n for n in batch.column_names if n not in rows.column_names] if lacks else []
-                yield with_origins(batch, where, order, {f: [*n, *new] for f, n in lacks.items()})
-        counts.dropped += left * mapping.filters
+                lacking = lacks_of(batch) if mapping.is_sql else _guessed(lacks, rows, batch)
+                yield with_origins(batch, where, order, lacking)
+        counts.dropped += left * mapping.is_sql
+
+
+def _guessed(lacks: Lacks, before: pa.RecordBatch, after: pa.RecordBatch) -> Lacks:
+    """A column of a new name may come from one that the file lacks."""
+    new = [name for name in after.column_names if name not in before.column_names] if lacks else []
+    return {file: [*names, *new] for file, names in lacks.items()}

@@ -4,26 +4,29 @@ import json
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial, reduce
+from itertools import chain
 from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from beamload.transforms.mapping.mapper import Mapping
 from beamload.transforms.options.shaping import ShapeOptions
 from beamload.transforms.options.writing import MapOptions
 from beamload.transforms.records.errors import LoadError, UsageError, excerpt
-from beamload.transforms.records.origins import Origins
+from beamload.transforms.records.origins import Origins, lacks_of, order_of, with_origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.values.batches import Settled, from_arrow
 from beamload.transforms.values.parsing import Problem, Problems
-from beamload.transforms.values.rejecting import rejects_for, rows_as_json, set_aside
+from beamload.transforms.values.rejecting import rows_as_json, set_aside
 
 _CLOSED = {
     "threads": 1,
@@ -32,8 +35,15 @@ _CLOSED = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
-_OF_A_ROW = (duckdb.DataError, duckdb.InvalidInputException, duckdb.NotImplementedException)
+_NOT_OF_A_ROW = (duckdb.OperationalError, duckdb.InternalError, duckdb.FatalException)
 _BEYOND_A_ROW = {"WINDOW": "a window", "SUBQUERY": "a subquery", "PARAMETER": "a parameter"}
+# In a message, what stands in quotes passes for a row's value.
+_NO_QUOTES = str.maketrans("\"'", "``")
+_QUOTED_NAME = re.compile(rb'"((?:[^"]|"")+)"')
+_CONSTANT = re.compile(r"'(?:[^']|'')*'")
+# Arrow would get other values than these types have.
+_AS_TEXT = ("UHUGEINT", "BIGNUM", "BIT", "TIME WITH TIME ZONE")
+_EXPLAINED = 10
 _thread = threading.local()
 
 Tree = dict[str, Any]
@@ -41,129 +51,256 @@ Tree = dict[str, Any]
 
 def sql_mapping(shape: ShapeOptions, options: MapOptions) -> Mapping:
     """Refuses what is not an expression over one row."""
-    for option, texts in [("--where", [shape.where]), ("--require", shape.require)]:
-        for text in filter(None, texts):
-            if len(_items(text, option)) > 1:
-                raise UsageError(f"{option} takes one condition. Join several with AND.")
-    if shape.select:
-        _items(shape.select, "--select")
-    source, reshapes = shape.model_dump_json(), bool(shape.select)
-    return Mapping("SQL", _Shaper(shape), options, source=source, reshapes=reshapes, filters=True)
+    for option, text in _clauses(shape):
+        items = _items(text, option)
+        if option != "--select" and (items[1:] or items[0]["alias"]):
+            raise UsageError(f"{option} takes one condition. Join several with AND.")
+    work, source = partial(_shaped, shape), shape.model_dump_json()
+    return Mapping("SQL", work, options, source=source, reshapes=bool(shape.select), is_sql=True)
 
 
-@dataclass(frozen=True)
-class _Shaper:
-    shape: ShapeOptions
-
-    def __call__(
-        self, batch: pa.RecordBatch, origins: Origins, declared: Schema, truncate: bool
-    ) -> Iterator[Settled]:
-        """A batch in which an expression fails is halved, down to the rows at fault."""
-        waiting = [(batch, origins)]
-        while waiting:
-            rows, where = waiting.pop()
-            try:
-                yield self._shaped(rows, where, truncate)
-            except _OF_A_ROW as error:
-                if len(rows) > 1:
-                    half = len(rows) // 2
-                    waiting += [(rows[half:], where[half:]), (rows[:half], where[:half])]
-                    continue
-                kind, _, cause = str(error).partition("\n")[0].partition(": ")
-                if not len(rows):
-                    raise LoadError(f"The SQL fails on any row: {cause}.") from None
-                problem = Problem("", f"the SQL gives a {kind}: {excerpt(cause, 200)}")
-                rejects = rejects_for({0: problem}, where, rows_as_json(rows))
-                yield Settled(pa.record_batch([]), where[:0], rejects)
-            except duckdb.Error as error:
-                cause = (
-                    str(error).partition("\n")[0].partition(": ")[2].translate({34: "`", 39: "`"})
-                )
-                columns = ", ".join(f"{c.name} {c.type_name}" for c in columns_of(rows.schema)[:30])
-                raise UsageError(
-                    f"--select, --where or --require does not fit the input: {cause} The input "
-                    f"has {columns}; --schema can give a column another type."
-                ) from None
-
-    def _shaped(self, batch: pa.RecordBatch, origins: Origins, truncate: bool) -> Settled:
-        shape = self.shape
-        if shape.where:
-            keep = _truths(batch, [shape.where])[0]
-            batch, origins = (batch, origins) if keep.all() else (batch.filter(keep), origins[keep])
-        problems: Problems = {}
-        for text, truths in zip(shape.require, _truths(batch, shape.require), strict=True):
-            # Quotes would pass for a value.
-            problem = Problem("", f"it fails --require {text}".translate({34: "`", 39: "`"}))
-            problems = dict.fromkeys(np.flatnonzero(~truths).tolist(), problem) | problems
-        batch, origins, rejects = set_aside(batch, origins, problems, rows_as_json(batch))
-        if not shape.select:
-            return Settled(batch, origins, rejects)
-        result = from_arrow(_selected(batch, shape.select), origins, (), truncate=truncate)
-        return result._replace(rejects=rejects + result.rejects)
+def _clauses(shape: ShapeOptions) -> list[tuple[str, str]]:
+    required = (("--require", text) for text in shape.require)
+    given = ("--where", shape.where), *required, ("--select", shape.select)
+    return [(option, text) for option, text in given if text]
 
 
-def _truths(batch: pa.RecordBatch, conditions: Sequence[str]) -> list[Any]:
-    tests = ", ".join(f"({text}\n) IS TRUE" for text in conditions)
-    return [c.to_numpy() for c in _run(f"SELECT {tests} FROM input", batch)] if conditions else []
-
-
-def _selected(batch: pa.RecordBatch, select: str) -> pa.RecordBatch:
-    """A column that only passes through never enters DuckDB, which has no type for some."""
-    outputs = _outputs(select, batch.schema.remove_metadata().serialize().to_pybytes())
-    places = ", ".join(f"#{n}" for n, (_, source) in enumerate(outputs, 1) if source is None)
-    query = f"SELECT {places} FROM (SELECT {select}\nFROM input)"
-    computed = iter(_run(query, batch) if places else ())
-    columns, fields, arrays = columns_of(batch.schema, keep_required=True), [], []
-    for name, source in outputs:
-        if source is None:
-            arrays.append(next(computed).combine_chunks())
-            fields.append(pa.field(name, arrays[-1].type))
-        else:
-            column = columns[source]
-            renamed = (
-                column if name == column.name else replace(column, name=name, source_name=None)
-            )
-            arrays.append(batch.column(source))
-            fields.append(renamed.arrow_field)
-    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+def _shaped(
+    shape: ShapeOptions, batch: pa.RecordBatch, origins: Origins, declared: Schema, truncate: bool
+) -> Iterator[Settled]:
+    schema = batch.schema.remove_metadata().serialize().to_pybytes()
+    pieces = iter([Settled(batch, origins, [])])
+    for option, text in _clauses(shape):
+        pieces = chain.from_iterable(map(_step(option, text, schema, truncate), pieces))
+    return pieces
 
 
 @cache
-def _outputs(select: str, schema: bytes) -> list[tuple[str, int | None]]:
-    """Each output's name, and the place of the input column that it merely is."""
+def _step(option: str, text: str, schema: bytes, truncate: bool) -> "_Step":
+    """It is tried on no rows first, so an error here holds no value, and a later one is a row's."""
     empty = pa.RecordBatch.from_pylist([], pa.ipc.read_schema(pa.py_buffer(schema)))
-    columns, sources = columns_of(empty.schema), list[int | None]()
-    places = pa.record_batch([[n] for n in range(len(columns))], names=empty.column_names)
-    for item in _items(select, "--select"):
-        path = item.get("column_names", [])
+    columns = columns_of(empty.schema, keep_required=True)
+    kind = {"--where": _Where, "--require": _Require, "--select": _Select}[option]
+    try:
+        step = kind(option, _with_legal_names(text, columns), columns, empty, truncate)
+        step.computed(empty)
+    except duckdb.Error as error:
+        cause = _cause(error).partition(": ")[2].translate(_NO_QUOTES).rstrip(".!")
+        listed = ", ".join(f"{c.name} {c.type_name}" for c in columns[:30])
+        raise UsageError(
+            f"{option} does not fit the input: {cause}. The input has {listed}. --schema can "
+            "give a column another type, or declare one that these files lack."
+        ) from None
+    return step
+
+
+@dataclass
+class _Step:
+    """One option, for one set of columns."""
+
+    option: str
+    text: str
+    columns: Schema
+    empty: pa.RecordBatch
+    truncate: bool
+
+    def __post_init__(self) -> None:
+        self.items = _items(self.text, self.option)
+        self.query = f"SELECT ({self.text}\n)::BOOLEAN FROM input"
+
+    def applied(self, piece: Settled, computed: list[pa.Array]) -> Settled:
+        raise NotImplementedError
+
+    def computed(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        return _run(self.query, batch) if self.query else []
+
+    def __call__(self, piece: Settled) -> Iterator[Settled]:
+        """Where TRY cannot tell which rows fail, the batch is halved, down to those."""
+        try:
+            computed = self.computed(piece.batch)
+        except _NOT_OF_A_ROW as error:
+            raise LoadError(f"{self.option} could not run: {excerpt(_cause(error), 200)}") from None
+        except duckdb.Error as error:
+            problems = self._failures(piece.batch)
+            if not problems and len(piece.batch) == 1:
+                problems = {0: Problem("", f"{self.option} fails: {excerpt(_cause(error), 200)}")}
+        else:
+            yield self.applied(piece, computed)
+            return
+        if problems:
+            yield from self(_without(piece, problems))
+        else:
+            (batch, origins, rejects), half = piece, len(piece.batch) // 2
+            yield from self(Settled(batch[:half], origins[:half], rejects))
+            yield from self(Settled(batch[half:], origins[half:], []))
+
+    def _failures(self, batch: pa.RecordBatch) -> Problems:
+        problems = Problems()
+        for item in self.items:
+            is_star = item["class"] == "STAR"
+            for tree in [entry["value"] for entry in item["replace_list"]] if is_star else [item]:
+                with suppress(duckdb.Error):
+                    problems = self._failures_of(tree, batch) | problems
+        return problems
+
+    def _failures_of(self, tree: Tree, batch: pa.RecordBatch) -> Problems:
+        sql = _sql_of(tree | {"alias": ""})
+        tried = sql if isinstance(self, _Select) else f"({sql})::BOOLEAN"
+        failed = reduce(pc.or_, _run(f"SELECT TRY([{tried}]) IS NULL FROM input", batch))
+        rows, problems = pc.indices_nonzero(failed).to_pylist(), Problems()
+        column, values = self._subject(tree, batch, rows)
+        # A constant may be a hash's salt.
+        reason = f"{self.option} fails at {_CONSTANT.sub('…', sql).translate(_NO_QUOTES)}"
+        for row, value in zip(rows, values, strict=True):
+            problems[row] = Problem(column, f"{reason}: {value or excerpt('an error')}")
+        # The cause takes a query of its own.
+        for row in rows[:_EXPLAINED]:
+            try:
+                _run(f"SELECT {tried} FROM input", batch.slice(row, 1))
+            except duckdb.Error as error:
+                problems[row] = Problem(column, f"{reason}: {excerpt(_cause(error), 200)}")
+        return problems
+
+    def _reads(self, tree: Tree) -> list[str]:
+        paths = (node["column_names"] for node in _nodes(tree) if "column_names" in node)
+        return list({c.name: None for path in paths if (c := find(self.columns, path[0]))})
+
+    def _subject(self, tree: Tree, batch: pa.RecordBatch, rows: list[int]) -> tuple[str, list[str]]:
+        """If an expression reads just one column: that, and its values in these rows."""
+        if len(names := self._reads(tree)) != 1:
+            return "", [""] * len(rows)
+        values = batch.column(names[0]).take(pa.array(rows, pa.int64())).to_pylist()
+        return names[0], ["NULL" if value is None else excerpt(value) for value in values]
+
+
+class _Where(_Step):
+    def applied(self, piece: Settled, computed: list[pa.Array]) -> Settled:
+        """A file that lacks the column would lose every row, so those are rejects."""
+        truth, origins, problems = reduce(pc.and_kleene, computed), piece.origins, Problems()
+        keep = truth.fill_null(False).to_numpy(zero_copy_only=False)
+        for file, lacked in lacks_of(piece.batch).items() if truth.null_count else ():
+            if names := [name for name in self._reads(self.items[0]) if name in lacked]:
+                problem = Problem(
+                    names[0],
+                    "the file lacks this column, so --where is neither true nor false. Say what "
+                    "NULL means, as with IS DISTINCT FROM or coalesce",
+                )
+                unknown = truth.is_null().to_numpy(zero_copy_only=False)
+                rows = np.flatnonzero(unknown & (origins.file_numbers == origins.files.index(file)))
+                problems |= dict.fromkeys(rows.tolist(), problem)
+        batch, origins, rejects = _without(piece, problems)
+        keep = np.delete(keep, list(problems))
+        if not keep.all():
+            batch, origins = batch.filter(keep), origins[keep]
+        return Settled(batch, origins, rejects)
+
+
+class _Require(_Step):
+    def applied(self, piece: Settled, computed: list[pa.Array]) -> Settled:
+        truth = reduce(pc.and_kleene, computed).fill_null(False)
+        rows = pc.indices_nonzero(pc.invert(truth)).to_pylist()
+        column, values = self._subject(self.items[0], piece.batch, rows)
+        reason = f"fails --require {self.text.translate(_NO_QUOTES)}"
+        problems = (Problem(column, f"{value or 'it'} {reason}") for value in values)
+        return _without(piece, dict(zip(rows, problems, strict=True)))
+
+
+class _Select(_Step):
+    """A column that only passes through never enters DuckDB, which has no type for some."""
+
+    def __post_init__(self) -> None:
+        self.items, query = _items(self.text, self.option), f"SELECT {self.text}\nFROM input"
+        names, types = (c.to_pylist() for c in _run(f"DESCRIBE {query}", self.empty)[:2])
+        if twice := [name for name, times in Counter(map(str.lower, names)).items() if times > 1]:
+            raise UsageError(
+                f"--select gives two columns the name {twice[0]}. To change one, write "
+                f"* REPLACE (… AS {twice[0]})."
+            )
+        sources, self.feeds = [], []
+        for item in self.items:
+            for source in self._sources(item):
+                sources.append(source)
+                self.feeds.append(self._feeds(item, source))
+        self.outputs = list(zip(names, sources, strict=True))
+        places = ", ".join(
+            f"#{n + 1}" + "::VARCHAR" * (types[n] in _AS_TEXT)
+            for n, source in enumerate(sources)
+            if source is None
+        )
+        self.query = places and f"SELECT {places} FROM ({query})"
+
+    def _sources(self, item: Tree) -> list[int | None]:
+        """For each column that an item gives, the place of the input column that it merely is."""
+        columns, path = self.columns, item.get("column_names", [])
         if item["class"] == "STAR" and item["relation_name"] in ("", "input"):
             # Over a row that holds each column's place, a star shows which ones it stands for.
+            places = pa.record_batch({c.name: [n] for n, c in enumerate(columns)})
+            star = _run(f"SELECT {_sql_of(item | {'replace_list': []})} FROM input", places)
             replaced = {find(columns, entry["key"]) for entry in item["replace_list"]}
-            found = [c[0].as_py() for c in _run(_query_of(item | {"replace_list": []}), places)]
-            sources += [None if columns[place] in replaced else place for place in found]
-        elif len(path) == 1 and (column := find(columns, path[0])):
-            sources.append(columns.index(column))
-        else:
-            # COLUMNS(…) inside an expression makes several.
-            several = any(node.get("class") == "STAR" for node in _nodes(item))
-            sources += [None] * (len(_run(_query_of(item), empty)) if several else 1)
-    database = _connection()
-    database.register("input", _readable(empty))
-    described = database.execute(f"DESCRIBE SELECT {select}\nFROM input").fetchall()
-    names = [row[0] for row in described]
-    if twice := [name for name, times in Counter(map(str.lower, names)).items() if times > 1]:
-        raise UsageError(
-            f"--select gives two columns the name {twice[0]}. To change one, write "
-            f"* REPLACE (… AS {twice[0]})."
-        )
-    return list(zip(names, sources, strict=True))
+            return [None if columns[n] in replaced else n for n in (c[0].as_py() for c in star)]
+        if len(path) == 1 and (column := find(columns, path[0])):
+            return [columns.index(column)]
+        # COLUMNS(…) inside an expression makes several.
+        several = any(node.get("class") == "STAR" for node in _nodes(item))
+        count = len(_run(f"SELECT {_sql_of(item)} FROM input", self.empty)) if several else 1
+        return [None] * count
+
+    def _feeds(self, item: Tree, source: int | None) -> set[str]:
+        """An alias or COLUMNS(…) may stand for any column."""
+        if source is not None:
+            return {self.columns[source].name}
+        paths = [node.get("column_names") for node in _nodes(item)]
+        is_plain = all(find(self.columns, path[0]) for path in paths if path)
+        return {*((is_plain and self._reads(item)) or self.empty.column_names)}
+
+    def applied(self, piece: Settled, computed: list[pa.Array]) -> Settled:
+        made, fields, arrays = iter(computed), [], []
+        for name, source in self.outputs:
+            arrays.append(next(made) if source is None else piece.batch.column(source))
+            if source is None:
+                fields.append(pa.field(name, arrays[-1].type))
+            elif name == (column := self.columns[source]).name:
+                fields.append(column.arrow_field)
+            else:
+                fields.append(replace(column, name=name, source_name=None).arrow_field)
+        batch = pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+        batch, origins, rejects = from_arrow(batch, piece.origins, (), truncate=self.truncate)
+        if lacks := lacks_of(piece.batch):
+            fed = list(zip(batch.column_names, self.feeds, strict=True))
+            lacks = {f: [name for name, by in fed if by & {*gone}] for f, gone in lacks.items()}
+            batch = with_origins(batch, origins, order_of(piece.batch), lacks)
+        return Settled(batch, origins, piece.rejects + rejects)
 
 
-def _run(query: str, batch: pa.RecordBatch) -> list[pa.ChunkedArray]:
+def _without(piece: Settled, problems: Problems) -> Settled:
+    batch, origins, rejects = set_aside(*piece[:2], problems, rows_as_json(piece.batch))
+    return Settled(batch, origins, piece.rejects + rejects)
+
+
+def _with_legal_names(text: str, columns: Schema) -> str:
+    """In double quotes, a column may be named as its files spell it."""
+
+    def sources(columns: Schema) -> dict[str, str]:
+        nested = {source: name for c in columns for source, name in sources(c.fields).items()}
+        return nested | {c.source_name or c.name: c.name for c in columns}
+
+    data, legal = text.encode(), sources(columns) | {c.name: c.name for c in columns}
+    for start, _ in reversed(duckdb.tokenize(text)):
+        found = _QUOTED_NAME.match(data, start)
+        if found and (name := legal.get(found[1].decode().replace('""', '"'))):
+            data = data[: found.start(1)] + name.encode() + data[found.end(1) :]
+    return data.decode()
+
+
+def _cause(error: duckdb.Error) -> str:
+    return str(error).partition("\n")[0]
+
+
+def _run(query: str, batch: pa.RecordBatch) -> list[pa.Array]:
     database = _connection()
     database.register("input", _readable(batch))
     table: Any = database.sql(query).to_arrow_table()
-    return list(table.columns)
+    return [column.combine_chunks() for column in table.columns]
 
 
 def _readable(batch: pa.RecordBatch) -> pa.Table:
@@ -195,11 +332,11 @@ def _parsed(select: str) -> Tree:
     return dict(json.loads(text))
 
 
-def _query_of(item: Tree) -> str:
+def _sql_of(item: Tree) -> str:
     tree = _parsed("1")
     tree["statements"][0]["node"]["select_list"] = [item]
     found = _connection().execute("SELECT json_deserialize_sql(?::JSON)", [json.dumps(tree)])
-    return str(found.fetchall()[0][0])
+    return str(found.fetchall()[0][0]).removeprefix("SELECT ").rpartition(" FROM ")[0]
 
 
 def _items(text: str, option: str) -> list[Tree]:
