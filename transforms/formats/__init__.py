@@ -1,6 +1,8 @@
 """Bytes to Arrow. Each format is a module and a line below."""
 
+import codecs
 import re
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import BinaryIO
 
@@ -27,19 +29,14 @@ _EXTENSIONS = {name: name for name in _FORMATS} | {
 }
 _COMPRESSED = re.compile(r"\.(gz|gzip|bz2|zst|zstd|xz)$", re.I)
 _SIGNATURES = {rb"(?s)PAR[1E].{0,3}[\x00-\x08\x0e-\x1f]": "parquet", rb"Obj[\x00-\x01]": "avro"}
-_FETCH = "not the data. Fetch the file again"
 _UNREADABLE = {
     rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save it as plain .xlsx or CSV",
     rb"ORC[\x00-\x1f]": "an ORC file, which only BigQuery reads, with --pushdown",
     rb"%PDF-": "a PDF. Export its table as CSV",
     rb"(?s:.{257})ustar[\0 ]": "a tar archive. Unpack it, or pack its files as .zip",
     rb"7z\xbc\xaf|Rar!\x1a|PK\x03\x04": "an archive of a kind that is not read. Unpack it",
-    rb"\s*(?i:<(?:!doctype\s|!--|\?xml|(?:html|head|body|title|h1|table|div|error)[\s>]))": (
-        f"HTML or XML, such as an error page, {_FETCH}"
-    ),
-    rb"(?i:(?:HTTP/\S+ |error:? )?(?:[45]\d\d\W+)?(?:not found|forbidden|unauthorized|access denied"
-    rb"|bad (?:gateway|request)|service unavailable|internal server error)\W*\Z)": (
-        f"a server's error message, {_FETCH}"
+    rb'(?is:\s*<(?:!doctype\s|!--|\?xml|html|head>|body|\w[^<>]*(?:="|/>)|\w[^<>]*>.*</\w))': (
+        "HTML or XML, such as an error page, not the data. Fetch the file again"
     ),
     rb"version https://(?:git-lfs|hawser)\.": "a Git LFS pointer, not the data. Run git lfs pull",
     rb"[./]*(?:git/)?annex/objects/": "a git-annex pointer, not the data. Run git annex get",
@@ -51,13 +48,21 @@ _UNREADABLE = {
 }
 _ANY_UNREADABLE = re.compile(b"|".join(b"(%s)" % signature for signature in _UNREADABLE))
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
-_JSON_OBJECT = re.compile(rb'\s*\[?\s*\{\s*"[^"\n]*"\s*:')
-_ABOUT_DATA = re.compile(
-    r"(?i)(read_?me([-_][^.]*|\.html?|\.pdf)?|licen[cs]e|copying|changelog|(md5|sha\d*)sums?|checksums?)"
-    r"(?<!\.csv)(\.txt)?|(.*[-_.])?manifest(-files|-summary)?(\.(json|txt|xml|ya?ml))?"
-    r"|thumbs\.db|desktop\.ini"
+_JSON_OBJECT = re.compile(rb"""\s*\[?\s*\{\s*["'][^"'\n]*["']\s*:""")
+_NO_DATA = re.compile(
+    r"(?i)(read_?me|liesmich|lisez-?moi|leeme)(\.\w\w)?(\.(txt|html?|pdf))?|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|md5|md5sum|sha\d*(sum)?|crc|checksum|sig|avsc|done|ok|ready|success|trigger)"
 )
+_PERHAPS_NO_DATA = re.compile(
+    r"(?i)(read_?me[-_][^.]*|licen[cs]e([-_][\d.]+)?|copying|notice|changelog|checksums?"
+    r"|(md5|sha\d*)(sums?)?)(\.txt)?|.*manifest(-files|-summary)?(\.(json|txt|xml|ya?ml))?"
+    r"|manifest\.(csv|tsv|jsonl)|(.*[-_.])?(metadata|schema|datapackage)\.json"
+)
+_OF_FILES = re.compile(
+    rb"(?i)\w\.(csv|tsv|jsonl?|parquet|avro|gz|zip)\b|\b(s3a?|gs|abfss?|hdfs)://"
+    rb'|"type"\s*:\s*"(string|integer|int64)"'
+)
+_JSON_RECORDS = re.compile(rb"\W*\[\s*\{|\W*\{.*\}\s*\n\s*\{")
 
 
 def format_of(file: StoredFile, stream: BinaryIO, context: Context, name: str = "") -> Format:
@@ -96,9 +101,30 @@ def _refuse_unreadable(file: StoredFile, start: bytes) -> None:
         raise LoadError(f"{file.uri} is {[*_UNREADABLE.values()][(found.lastindex or 1) - 1]}.")
 
 
-def describes_data(name: str) -> bool:
-    """Whether it is a README, a manifest, a list of checksums or the like."""
-    return bool(_ABOUT_DATA.fullmatch(name.rpartition("/")[2]))
+def may_describe_data(name: str) -> bool:
+    name = name.rpartition("/")[2]
+    return bool(_NO_DATA.fullmatch(name) or _PERHAPS_NO_DATA.fullmatch(name))
+
+
+def describes_data(name: str, head: Callable[[int], bytes]) -> bool:
+    """Whether it is a README, a manifest or the like. `head` reads so many of its first bytes.
+
+    A name such as cargo_manifest.json leaves that open. It is data if it holds records, and these
+    are not about files or columns.
+    """
+    name = name.rpartition("/")[2].lower()
+    if not _PERHAPS_NO_DATA.fullmatch(name):
+        return may_describe_data(name)
+    start = head(HEAD_SIZE).removeprefix(codecs.BOM_UTF8)
+    if name.endswith(".json") or _JSON.match(start):
+        records = (_JSON_RECORDS if name.startswith("manifest") else _JSON).match(start) is not None
+    elif "manifest" in name:
+        records = bool(start)
+    else:
+        lines = [re.sub(rb'"[^"]*"|, ', b"", line) for line in start.splitlines()[:3]]
+        counts = ({line.count(mark) for line in lines} for mark in b",;\t|")
+        records = len(lines) > 1 and any(len(found) == 1 and min(found) for found in counts)
+    return not records or bool(_OF_FILES.search(start))
 
 
 def extension(uri: str) -> str:

@@ -126,7 +126,8 @@ def _members(source: Input, context: Context, scan: Scan) -> Iterator[tuple[Form
     with _opened(file, source.stream) as archive:
         entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
         entries = [e for e in entries if e.file_size and not _HIDDEN.search(e.filename)]
-        data = [entry for entry in entries if not describes_data(entry.filename)] or entries
+        data = [e for e in entries if not describes_data(e.filename, partial(_head, archive, e))]
+        data = data or entries
         if len(data) < len(entries):
             scan.tally.note("left out the files in it that describe its data.", file.uri)
         for entry in data:
@@ -141,6 +142,11 @@ def _members(source: Input, context: Context, scan: Scan) -> Iterator[tuple[Form
                     format_of(member, stream, context),
                     Input(Part(member, 0, member.size), stream),
                 )
+
+
+def _head(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, size: int) -> bytes:
+    with archive.open(entry) as packed:
+        return packed.read(size)
 
 
 @contextmanager

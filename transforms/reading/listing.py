@@ -10,7 +10,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from beamload.transforms import stores
-from beamload.transforms.formats import describes_data, extension
+from beamload.transforms.formats import describes_data, extension, may_describe_data
 from beamload.transforms.formats.base import Context
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
@@ -91,15 +91,13 @@ class Listing:
             if not named:
                 _refuse_tables(source, root, files, names, options)
             # A pattern such as *.tmp asks for just those.
-            wanted = named or _why_no_data(re.sub(r"[*?]", "", source))
+            asked = re.sub(r"[*?]|.*/", "", source)
+            wanted = named or _UNFINISHED.fullmatch(asked) or may_describe_data(asked)
             for file in (file for file in files if file.uri not in seen):
                 seen.add(file.uri)
-                why = None if wanted else _why_no_data(file.uri)
-                if _is_excluded(file.uri, root, options.exclude):
-                    why = "--exclude names it"
-                elif (
-                    not why and options.min_age and latest - (file.modified or 0) < options.min_age
-                ):
+                why = "--exclude names it" * _is_excluded(file.uri, root, options.exclude)
+                why = why or ("" if wanted else _why_no_data(file, options))
+                if not why and options.min_age and latest - (file.modified or 0) < options.min_age:
                     why = "it is younger than --min-age"
                     self.young.append(file)
                 self.pass_over(file, why) if why else self.files.append(file)
@@ -129,10 +127,14 @@ def plain_context(options: ReadOptions) -> Context:
     return Context(options, load_schema(options.schema_, options))
 
 
-def _why_no_data(uri: str) -> str | None:
-    if _UNFINISHED.fullmatch(uri.rpartition("/")[2]):
+def _why_no_data(file: StoredFile, options: ReadOptions) -> str:
+    def head(size: int) -> bytes:
+        store = stores.store_for(file.uri, options)
+        return store.read(file, 0, min(size, file.size)) if file.size else b""
+
+    if _UNFINISHED.fullmatch(file.uri.rpartition("/")[2]):
         return "its name says that it is an unfinished upload"
-    return "its name says that it describes data, and is none" if describes_data(uri) else None
+    return "it describes data, and is none" * describes_data(file.uri, head)
 
 
 def _is_excluded(uri: str, root: str, patterns: Sequence[str]) -> bool:

@@ -56,12 +56,17 @@ _CLOCK = (
 _ZONE = r"\s?(?:(?P<utc>z|utc|gmt)|(?P<sign>[+-])(?P<hours>\d\d)(?::?(?P<minutes>\d\d))?)"
 _DAYS = [
     r"(?P<year>\d{4,5})(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<day>\d\d?)",
-    r"(?P<first>\d\d?)(?P<mark>[-/.])(?P<next>\d\d?)(?P=mark)(?P<year>\d{4})",
+    r"(?P<first>\d\d?)(?P<mark>[-/]|\. ?)(?P<next>\d\d?)(?P=mark)(?P<year>\d{4})",
     r"(?P<first>\d\d?)(?P<mark>/|[-.](?=\d\d))(?P<next>\d\d?)(?P=mark)(?P<year>\d\d)",
     r"(?P<day>\d\d?)[- /](?P<month>[a-z]{3,9})\.?,?[- /](?P<year>\d{4}|\d\d)",
-    r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
+    r"(?P<day>\d\d)(?P<month>[a-z]{3})(?P<year>\d{4})",
+    r"(?P<month>[a-z]{3,9})\.?  ?(?P<day>\d\d?),? (?P<year>\d{4})",
+    r"(?P<year>\d{4})年(?P<month>\d\d?)月(?P<day>\d\d?)日",
 ]
-_MOMENTS = [re.compile(rf"{day}(?:(?:t|,? ){_CLOCK}(?:{_ZONE})?)?", re.I | re.A) for day in _DAYS]
+_MOMENTS = [
+    re.compile(rf"{day}(?:(?:t|,?  ?|(?<=[a-z]\d{{4}}):){_CLOCK}(?:{_ZONE})?)?", re.I | re.A)
+    for day in _DAYS
+]
 _TIME = re.compile(_CLOCK, re.I | re.A)
 
 

@@ -73,7 +73,7 @@ EXPONENT_FORMS = {"1.5e3": ".", "1,5e3": ",", "1e3": ".,"}
 """No pattern can count their digits."""
 FLOAT_DIGITS = 15
 """A FLOAT64 keeps any number of so many."""
-CURRENCY = r"(?:[A-Z]{0,2}[$]|[¢-¥₠-₿฿֏៛])"
+_CURRENCY = r"[A-Z]{0,2}[$]|[¢-¥₠-₿฿֏៛]|USD|EUR|GBP|CHF|JPY|CNY|INR|AUD|CAD|SEK|NOK|DKK|zł|Kč|kr"
 
 
 def roomy_pattern(form: str, whole: int, scale: int) -> str:
@@ -88,7 +88,9 @@ def roomy_pattern(form: str, whole: int, scale: int) -> str:
 
 
 _ANY_FORM = [(name, re.compile(f.pattern(900, 900), re.A)) for name, f in NUMBER_FORMS.items()]
-_EXPONENT = re.compile(r"-?(?:0|[1-9]\d{0,99})(?:([.,])\d{1,99})?[eE]([+-]?)\d{1,3}", re.A)
+_EXPONENT = re.compile(
+    r"(?:-|\+(?=\d\.))?(?:0|[1-9]\d{0,99})(?:([.,])\d{1,99})?[eE]([+-]?)\d{1,3}", re.A
+)
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d)"
 _IP_ADDRESS = re.compile(rf"\d+(?:\.{_OCTET}){{3}}")
 _NUMBER = {
@@ -99,7 +101,7 @@ _NUMBER = {
     )
     for point, mark in (".,", ",.")
 }
-_SIGN = rf"[ {_SPACES}]*({CURRENCY})[ {_SPACES}]*"
+_SIGN = rf"[ {_SPACES}]*({_CURRENCY})[ {_SPACES}]*"
 _BARE = r"([\d.,](?:.*\d)?)"
 _AMOUNTS = re.compile(
     rf"(?P<open>\()?(?P<minus>[-−])?(?:{_SIGN})?(?P<inner>[-−(])?{_BARE}(?P<close>\))?"

@@ -11,11 +11,17 @@ from typing import Any
 from beamload.transforms.formats.base import MAX_RECORD_SIZE
 from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.schema.forms import TEXT, Forms
+from beamload.transforms.schema.numbers import EXPONENT_FORMS, NUMBER_FORMS
 
 NUMBER = "number"
-NULL_WORD = re.compile(r"(?i)\W*(n\W?a|n\Wd|null|none|nil|nan|missing|unknown|\\N)?\W*|#\S+[!?]")
+YEAR = re.compile(r"\s*(19|20)\d\d\s*")
+NULL_WORD = re.compile(r"(?i)\W*(n\W?[ad]|null|none|nil|nan|missing|unknown|\\N)?\W*|#\S+[!?]")
 COMMENT = re.compile(r"#|//|--\s|%\s|/\*")
-_RULE = re.compile(r"[-=_+:|\s]*[-=_]{2}[-=_+:|\s]*")
+FAULT = re.compile(
+    r"(?i)error|exception|fail|ORA-\d|time.?out|timed out|truncat|limit|abort|killed|lost|traceback"
+    r"|denied|forbidden|unauthori|unavailable|invalid|expired|not found|too many|bad (gate|request)"
+)
+_RULE = re.compile(r"[-=_+:|\s]*([-=_—─═]{2}|[~*]{3})[-=_—─═~*+:|\s]*")
 _AMOUNT = re.compile(r"[-+($€£¥ ]*\.?\d+([.,' \xa0]\d+)*([eE][-+]?\d+)?[-)%$€£¥ \xa0]*")
 _COLUMNS = 60
 """No more are looked at."""
@@ -124,19 +130,19 @@ def usual_width(rows: Iterable[Row]) -> int:
 
 
 def kind(cell: str) -> str:
-    """Text, a number or another type; nothing for a blank or a word such as N/A."""
+    """Text, a number or another type; nothing for a blank or a stand-in such as N/A."""
     return _kind(cell[:100].strip())
 
 
 @lru_cache(maxsize=4096)
 def _kind(cell: str) -> str:
     if _AMOUNT.fullmatch(cell) and not re.fullmatch(r"\d\d?\.\d\d?\.\d{4}", cell):
-        return NUMBER
-    if NULL_WORD.fullmatch(cell):
+        return "percent" if "%" in cell else NUMBER
+    if NULL_WORD.fullmatch(cell) or re.fullmatch(r"(?i)[<>≤≥]=? ?[\d.,]+|[-+]?inf|tb[acd]", cell):
         return ""
     if re.fullmatch(r"\d\d?[-./]\d\d?[-./]\d\d|\d\d?:\d\d", cell):
         return "TIME" if ":" in cell else "DATE"
     forms = Forms()
     forms.add(cell)
     found = min(forms.kinds, default="")
-    return NUMBER if found == "NaN" or found[:1].isdigit() else found
+    return NUMBER if found in NUMBER_FORMS or found in EXPONENT_FORMS else found

@@ -4,33 +4,44 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from functools import cached_property
+from itertools import islice, pairwise, takewhile
+from statistics import fmean
 from typing import NamedTuple
 
 from beamload.transforms.formats.blocks import Block
-from beamload.transforms.formats.csv.cells import COMMENT, NUMBER, Row, kind, rows_of, typed_columns
+from beamload.transforms.formats.csv.cells import COMMENT, FAULT, Row, rows_of, typed_columns
 from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.formats.csv.totals import amounts, has_own_values, label_of, proof_of_sum
 from beamload.transforms.formats.text import HEAD_SIZE
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, plural
 
-_TOTAL = re.compile(
-    r"(?i)\W*(?:(?:grand|sub|overall|net)\W?)?(?:tota+l(?:s|e|es|i|t)?|sum(?:me|ma|a)?|som|razem"
-    r"|(?:ins)?gesamt\w*|overall|итого|всего|合計|合计|总计|(?P<mean>average|avg|mean)"
-    r"|(?P<vague>all|trailer|count))\b\W*(?P<more>.*)"
-)
-_ROWS = r"(?:rows?|records?|lines?|items?|entries|results?|zeilen|lignes?|filas|registros)"
+_ROWS = r"(?:rows?|row\(s\)|records?|results?|zeilen|datensätze|lignes?|filas|registros|righe)"
 _SURE_COUNT = re.compile(
     rf"(?i)\(\d[\d,.]* {_ROWS}( \w+)?\)|\d+ {_ROWS} (affected|selected|in set).*"
 )
 _REMARK = re.compile(
-    rf"(?i)\W*(\d[\d,.]* {_ROWS}|((total|number of|no\. of) )?({_ROWS}( ?count)?|count|total)\W+\d"
-    r"|(end of|copyright|confidential|page \d|(report )?(generated|printed|exported|created))\b"
-    r"|(downloaded|extracted|retrieved)\b|t \d+$"
-    r"|(sources?|notes?|elapsed|completion time|run date)\s*:"
-    r"|(trailer|trl|footer|eof|end)\b[\W\d]*$)|©|\*"
+    rf"(?i)\W*(\d[\d,.]* {_ROWS}|((total|number of|no\. of|anzahl) )?"
+    rf"({_ROWS}( ?count)?|count|total)\W+\d|(page|seite) \d+ \w+ \d"
+    r"|end of (the )?(report|file|data|list|export)|copyright \W*\w"
+    r"|(report )?(generated|printed|exported|created|downloaded|extracted|retrieved|erstellt)"
+    r"(:| (on|at|by|from|am|von)\b| \d)"
+    r"|(sources?|quelle|fuente|fonte|notes?|stand|elapsed|completion time|run date)\s*:"
+    r"|(trailer|trl|footer|eof)\b[\W\d]*$)|©|\*+( \w|(\S+ ){6})"
 )
-_FAULT = re.compile(r"(?i)error|exception|fail|ORA-\d|time.?out|truncat|limit|abort|killed|lost")
+_TERSE_REMARK = re.compile(
+    r"(?i)\W*(\d+ (lines|items|entries)|confidential|page \d|end\W*$|t \d+$)|\*."
+)
+"""Such a text may also be a record's only value."""
+_DOUBT = (
+    "this row may be a total or a footer. Leave it out with --skip-trailing-rows {}, or load it "
+    "with --skip-trailing-rows 0"
+)
+_SUBTOTAL = (
+    "this row is a subtotal among the records. Export the file without subtotals, or pass "
+    "--skip-trailing-rows 0 and leave them out with --where"
+)
 _MOST_ROWS = 40
 
 
@@ -59,26 +70,34 @@ class Tail:
             return self._declared(options.skip_trailing_rows)
         if self._ends_as_usual():
             return Footer()
-        rows = list(islice(self._filled(), _MOST_ROWS))
-        width = len(self.dialect.keys)
-        kinds = typed_columns([row for row in rows[1:] if len(row.filled) >= min(width, 2)], 0.6)
         found = Footer()
-        for place, row in enumerate(rows):
-            verdict = self._judge(row, rows[place + 1 :], kinds)
-            count = len(self.lines) - row.line
+        for place, row in enumerate(self._last_rows):
+            verdict, count = self._judge(row, place), len(self.lines) - row.line
+            if verdict in ("footer", "doubt") and (subtotal := self._subtotal(place)):
+                return Footer(len(self.lines) - subtotal.line, problem=_SUBTOTAL)
             if verdict == "footer":
                 note = f"left out {plural(place + 1, 'row')} of totals or remarks at the end."
                 found = Footer(count, f"{note} To load such rows, pass --skip-trailing-rows 0.")
-            elif verdict == "total" or (verdict == "misfit" and not typed):
-                return Footer(
-                    count,
-                    problem="this row may be a total or a footer. Leave it out with "
-                    f"--skip-trailing-rows {self._rows_from(row)}, or load it with "
-                    "--skip-trailing-rows 0",
-                )
+            elif verdict == "doubt" or (verdict == "misfit" and not typed):
+                rows = next(n for n, r in enumerate(self._backwards(), 1) if r.line == row.line)
+                return Footer(count, problem=_DOUBT.format(rows))
             elif verdict != "stray":
                 break
         return found
+
+    @cached_property
+    def _last_rows(self) -> list[Row]:
+        return list(islice(self._filled(), _MOST_ROWS))
+
+    @cached_property
+    def _all_rows(self) -> list[Row]:
+        return list(self._filled())
+
+    @cached_property
+    def _kinds(self) -> dict[int, str]:
+        least = min(len(self.dialect.keys), 2)
+        rows = (row for row in self._last_rows[1:] if len(row.filled) >= least)
+        return typed_columns([row for row in rows if not label_of(row.filled[0])], 0.6)
 
     def _declared(self, count: int) -> Footer:
         rows = list(islice(self._backwards(), count))
@@ -89,9 +108,6 @@ class Tail:
             )
         note = f"left out the last {plural(count, 'row')}."
         return Footer(len(self.lines) - rows[-1].line, note) if rows else Footer()
-
-    def _rows_from(self, row: Row) -> int:
-        return next(n for n, other in enumerate(self._backwards(), 1) if other.line == row.line)
 
     def _backwards(self, *, blanks: bool = True) -> Iterator[Row]:
         """From the last row that is not blank. The last line of several has an odd quote."""
@@ -134,83 +150,102 @@ class Tail:
         if len(rows) != 3 or len(last := rows[2]) < len(dialect.keys) or not all(last[:2]):
             return False
         looks = [[cell and cell[0].isdigit() for cell in row] for row in rows]
-        if looks[2] not in looks[:2] or not last[0].isascii() or _TOTAL.match(last[0]):
+        if looks[2] not in looks[:2] or label_of(last[0]) or text.rstrip()[-1] in "-=_)":
             return False
+        # A total in any language is larger than the rows before it.
         columns = (cells for cells in zip(*rows, strict=False) if all(map(_is_digits, cells)))
         large = [float(c) >= float(a) + float(b) for a, b, c in columns]
-        return not (len(large) > 1 and all(large)) and text.rstrip()[-1] not in "-=_)"
+        return bool(looks[2][0]) or not (large and all(large))
 
-    def _judge(self, row: Row, above: list[Row], kinds: dict[int, str]) -> str:
-        """A sure `footer`, a possible `total`, a `misfit` of the types, a `stray` line, or data."""
-        width, text = len(self.dialect.keys), " ".join(row.filled)
-        broken, lone = row.breaking(kinds), len(row.filled) == 1 < width
+    def _judge(self, row: Row, place: int) -> str:
+        """A sure `footer`, a `doubt`, a `misfit` of the types, a `stray` line, or else data."""
+        width, text, kinds = len(self.dialect.keys), " ".join(row.filled), self._kinds
+        above, broken = self._last_rows[place + 1 :], row.breaking(kinds)
+        lone = len(row.filled) == 1 < width
         short = len(row.cells) < (self.dialect.short_width or width)
-        if not row.sound or (_FAULT.search(text) and (short or lone)):
+        if not row.sound or (FAULT.search(text) and (short or lone)):
             return ""
         if _SURE_COUNT.fullmatch(text) and len(row.filled) == 1:
             return "footer"
-        if row.is_rule and (short or re.search("[-=_]{3}", text)):
+        if row.is_rule and (short or re.search("[-=_—─═]{3}", text)):
             return "footer"
-        label = _TOTAL.match(row.filled[0])
-        starts_as_data = 0 in row.agreeing(kinds)
-        if not starts_as_data and (0 in broken or short or lone):
-            if _REMARK.match(text) or (COMMENT.match(row.text) and " " in text):
-                return "footer"
-            if label and (0 in broken or short) and (broken or not label["more"]):
-                return "footer"
-        if not short and not starts_as_data and (total := self._total(row, above, label, kinds)):
-            return total
+        if 0 in row.agreeing(kinds):
+            return ""
+        gaps = [upper.next_line < lower.line for lower, upper in pairwise([row, *above[:2]])]
+        signs = (0 in broken) + (gaps == [True, False])
+        label, odd = label_of(row.filled[0]), 0 in broken or short
+        if (odd or lone) and (_REMARK.match(text) or (COMMENT.match(row.text) and " " in text)):
+            return "footer"
+        if (odd or (lone and signs)) and _TERSE_REMARK.match(text):
+            return "footer"
+        if odd and label and (label == "sure" or broken) and (short or not has_own_values(row)):
+            return "footer"
+        if not short and (verdict := self._total(row, place)):
+            return verdict
+        if odd and label == "sure" and not any(label_of(other.cells[0]) for other in above):
+            return "doubt"
         if len(row.filled) <= 2 and (short or lone) and not row.agreeing(kinds):
-            gaps = [upper.next_line < lower.line for lower, upper in pairwise([row, *above[:2]])]
-            signs = (0 in broken) + (gaps == [True, False])
-            prose = signs and len(text.split()) + signs > 3
-            return "footer" if prose else "misfit" if broken and not short else "stray"
+            if signs and len(text.split()) + signs > 3:
+                return "footer"
+            if not (short or broken) and width > 2 and _is_unlike(text, above):
+                return "doubt"
+            return "misfit" if broken and not short else "stray"
         misfit = len(broken) > 1 and len(above) > 1 and not row.agreeing(kinds)
         return "misfit" if misfit and len(row.cells) == width else ""
 
-    def _total(
-        self, row: Row, above: list[Row], label: re.Match[str] | None, kinds: dict[int, str]
-    ) -> str:
-        """Whether the row's numbers are the sums of those above, as far as these are at hand."""
-        rows = (other for other in self._filled() if other.line < row.line)
-        every = [
-            other
-            for other in islice(rows, None if self.whole else _MOST_ROWS)
-            if len(other.cells) == len(row.cells) and not _TOTAL.match(other.filled[0])
-        ]
-        places = [place for place, found in row.kinds.items() if found == NUMBER]
-        if not every or not places:
+    def _total(self, row: Row, place: int) -> str:
+        """Holds the row's numbers against those above, as far as these are at hand."""
+        label, marked = label_of(row.filled[0]), self._is_marked(row)
+        nearest = amounts(row, self._last_rows[place + 1 : place + 9])
+        small = sum(min(values) >= 0 and total < sum(values) - 0.005 for total, values in nearest)
+        if not (label or marked) and small * 2 >= len(nearest) + bool(nearest):
             return ""
-        unlabelled = not row.cells[0].strip() and all(other.cells[0].strip() for other in above)
-        unlabelled |= 0 in row.breaking(kinds)
-        plain = label and not label["more"] and not label["vague"]
-        adding, least, ample = 0, False, False
-        for place in places:
-            cells = [other.cells[place] for other in every if kind(other.cells[place]) == NUMBER]
-            # Of two marks the last is the decimal one.
-            marks = re.findall(r"[.,](?!\d{3}\b)", " ".join([row.cells[place], *cells]))
-            mark = marks[0] if marks else "."
-            total, values = _amount(row.cells[place], mark), [_amount(c, mark) for c in cells]
-            sums = [sum(values), *[len(every)] * bool(label and (label["vague"] or not values))]
-            adding += any(total and math.isclose(total, s, abs_tol=0.005) for s in sums)
-            least |= bool(values) and (total >= max(values) or min(values) < 0)
-            ample |= bool(values) and total > 0 and total >= sum(map(abs, values))
-        if self.whole and adding and (plain or (len(every) > 1 and label)):
-            return "footer"
-        if self.whole and adding and unlabelled and len(every) > 1:
-            return "footer" if adding > 1 or len(every) > 2 else "total"
-        if self.whole and adding == len(places) > 1 and len(every) > 2:
-            return "total"
-        if plain and label and (least or label["mean"]):
-            return "total"
-        return "total" if not self.whole and ample and (label or unlabelled) else ""
+        above = (self._all_rows if self.whole else self._last_rows)[place + 1 :]
+        records = [r for r in above if len(r.cells) == len(row.cells) and not self._is_marked(r)]
+        proof = proof_of_sum(row, records) * self.whole
+        if proof >= (1 if marked and label == "sure" else 3 if marked else 4):
+            return "footer" if marked or label else "doubt" * (len(records) > 2)
+        if proof and (marked or label == "sure"):
+            return "doubt"
+        for total, values in amounts(row, records):
+            # Counts of distinct things do not add up, nor do the rows of a report that was cut.
+            large = marked and label == "sure" and (total >= max(values) or min(values) < 0)
+            near = not self.whole or math.isclose(total, fmean(values), rel_tol=0.06)
+            mean = marked and label == "mean" and near
+            ample = not self.whole and (marked or label) and total >= sum(map(abs, values)) > 0
+            if large or mean or ample:
+                return "doubt"
+        return "doubt" * bool(marked and label and proof_of_sum(row, self._group(above)))
+
+    def _is_marked(self, row: Row) -> bool:
+        """It has a total's label, or lacks a record's, and has nothing else but numbers."""
+        first, rows = row.cells[0].strip(), self._last_rows
+        blank = not first and sum(bool(other.cells[0].strip()) for other in rows) * 2 > len(rows)
+        odd = blank or label_of(row.filled[0]) or (0 in self._kinds and row.breaking({0: ""}))
+        return bool(odd) and not has_own_values(row)
+
+    def _group(self, above: list[Row]) -> list[Row]:
+        return list(takewhile(lambda row: not self._is_marked(row), above))
+
+    def _subtotal(self, place: int) -> Row | None:
+        """The first row that sums its group, if the row at this place has records below that."""
+        rows, found = self._all_rows[place:], None
+        if not self._is_marked(rows[0]):
+            return None
+        for at, (below, row) in enumerate(pairwise(rows), 2):
+            between = self._is_marked(row) and not self._is_marked(below) and not below.is_rule
+            found = row if between and proof_of_sum(row, self._group(rows[at:])) else found
+        return found
+
+
+def _is_unlike(text: str, above: list[Row]) -> bool:
+    """Under full rows it is a remark, or has a colon, a digit or a length that they have not."""
+    if len(above) < 2 or any(len(row.filled) < 2 for row in above):
+        return False
+    firsts = [row.cells[0] for row in above]
+    marked = " " in text and re.search(r"[:\d]", text) and not re.search(r"[:\d]", "".join(firsts))
+    return bool(marked or _TERSE_REMARK.match(text)) or len(text) > 2 * max(map(len, firsts)) + 40
 
 
 def _is_digits(cell: str) -> bool:
     return cell.replace(".", "", 1).isdecimal()
-
-
-def _amount(cell: str, mark: str) -> float:
-    digits = re.sub(f"[^0-9{mark}]", "", cell).replace(mark, ".")
-    value = float(digits) if _is_digits(digits) else 0.0
-    return -value if re.search("[-(]", cell) else value

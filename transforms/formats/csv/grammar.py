@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -76,11 +77,16 @@ class Grammar:
             while len(texts) > 1 and not texts[-1]:
                 texts.pop()
             texts = [text[:1000] for text in texts]
-            fields = (f" *{self.quote}?{literal(text)}{self.quote}?" for text in texts)
+            fields = (f" *{self.quote}?(?i:{literal(text)}){self.quote}? *" for text in texts)
             rest = ".*" if len(cells) > _HEADING_CELLS else f"(?:{self.separator})*{LINE_END}"
-            patterns.append(f"(?:{literal(codecs.BOM_UTF8)})?{self.separator.join(fields)}{rest}")
-            for start in (texts[0], dialect.quote.encode() + texts[0], codecs.BOM_UTF8):
-                start = start or dialect.separator.encode()
+            patterns.append(
+                f"(?:{literal(codecs.BOM_UTF8)}|\f)?{self.separator.join(fields)}{rest}"
+            )
+            cases = texts[0], texts[0].lower(), texts[0].upper(), texts[0].title()
+            for before, text in product(
+                (b"", dialect.quote.encode(), codecs.BOM_UTF8, b"\f"), cases
+            ):
+                start = before + text or dialect.separator.encode()
                 starts[start[0], start[1] if len(start) > 1 else slice(None)] = True
         if mark := dialect.comment.encode():
             # Without a space, and with fields, it may be a record such as `#12,x`.
@@ -89,10 +95,13 @@ class Grammar:
         elif len(dialect.keys) > 1:
             patterns.append(f"# [^{self.separator}]*")
             starts[ord("#"), ord(" ")] = True
+        if len(dialect.keys) > 1:
+            patterns.append(f"[-=]{{3,}}(?:{self.separator}[-=]{{2,}})*{LINE_END}")
+            starts[list(b"-="), list(b"-=")] = True
         return starts, "|".join(patterns)
 
     def headings(self, block: Block) -> Any:
-        """Mask of the comments, and of the rows that repeat one from above the data."""
+        """Mask of the comments, the dashes, and the rows that repeat one from above the data."""
         starts, pattern = self._heading
         found = starts.any(axis=1).take(block.first_bytes)
         seconds = np.frombuffer(block.data, np.uint8).take(

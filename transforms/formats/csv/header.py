@@ -1,20 +1,37 @@
 """Which of a file's first rows name the columns, and where the data starts."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, takewhile
 
-from beamload.transforms.formats.csv.cells import COMMENT, NUMBER, Row, typed_columns, usual_width
+from beamload.transforms.formats.csv.cells import (
+    COMMENT,
+    FAULT,
+    NUMBER,
+    YEAR,
+    Row,
+    typed_columns,
+    usual_width,
+)
+from beamload.transforms.formats.csv.totals import has_own_values, label_of, proof_of_sum
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import excerpt, plural
 from beamload.transforms.schema.forms import TEXT
 from beamload.transforms.schema.names import name_key
 
 _MOST_SETTINGS = 20
-_YEAR = re.compile(r"\s*(19|20)\d\d\s*")
+_IDENTIFIER = re.compile(
+    r"(?i)(?P<mail>[^@\s]+@\S+\.\w+)|(?P<link>\w+://\S+)|(?P<hash>[\da-f-]{32,})"
+    r"|(?P<code>[a-z]{1,5}[-_]?\d{3,})"
+)
+_STATUS = re.compile(
+    r"(?i)(HTTP/\S+ )?[45]\d\d\W+[a-z].*|(not found|forbidden|unauthori[sz]ed|access denied"
+    r"|bad (gateway|request)|service (\w+ )?unavailable|(internal )?server error)\W*"
+)
 _UNIT = re.compile(
-    r"(?i)(?!#?n/[ad]$)(?:[(\[<].*[)\]>]|\w{0,4}[/%°$€£¥²³µ^].{0,7}|[ymd]{2,4}\W[ymd]{2}.*"
+    r"(?i)(?!#?n/[ad]$)(?:[(\[<].*[)\]>]|\w{0,4}[/%°$€£¥²³µ^].{0,7}|#|[ymd]{2,4}\W[ymd]{2}.*"
     r"|(in )?(deg ?\w*|[kmcµ]?(m|g|s|l|w|wh|v|a|hz|pa)|h|min|sec|hpa|mbar|ppm|lbs?|ft|mph|pcs|utc"
     r"|usd|eur|gbp|chf|units?|days|years|hours|percent)"
     r"|string|text|int(eger|64)?|float(64)?|double|decimal|numeric)"
@@ -32,6 +49,11 @@ class Header:
     notes: list[str] = field(default_factory=list)
     problem: str = ""
     """Why this reading may be wrong. It starts with the line."""
+
+    def skip(self, count: int, note: str) -> None:
+        """Takes the first rows out of the data."""
+        self.above, self.body = self.above + self.body[:count], self.body[count:]
+        self.notes.append(note)
 
 
 def find_header(rows: Sequence[Row], options: ReadOptions, known: Sequence[str]) -> Header:
@@ -51,23 +73,77 @@ def find_header(rows: Sequence[Row], options: ReadOptions, known: Sequence[str])
     if not table:
         return Header([], [], [])
     keys = set(map(name_key, known))
-    named = any(name_key(cell) in keys for cell in table[0].filled[:9]) if keys else False
-    whole = named and all(name_key(cell) in keys for cell in table[0].filled[:9])
-    place, problem = (0, "") if whole and len(table[0].filled) > 1 else _table_start(table)
-    top = table[place]
+    whole = len(table[0].filled) > 1 and keys.issuperset(map(name_key, table[0].filled[:9]))
+    place, problem = (0, "") if whole else _table_start(table)
+    top, below, titles = table[place], table[place + 1 :], table[:place]
     at = filled.index(top)
     header = Header(_names(top), filled[: at + 1], filled[at + 1 :], top, problem=problem)
     if place:
         header.notes.append(
             f"skipped {plural(place, 'row')} of title above the table on line {top.line + 1}."
         )
-    named = any(name_key(cell) in keys for cell in top.filled[:9]) if keys else False
-    if not named and (value := _value_in(top, table[place + 1 :])):
+    named = not keys.isdisjoint(map(name_key, top.filled[:9]))
+    if not named and _is_message(table):
+        header.problem = (
+            f"line {table[0].line + 1}: {excerpt(table[0].text.strip())} looks like an error "
+            "message, not the data. Fetch the file again, or pass --skip-leading-rows "
+            f"{top.line + 1} if it is a table"
+        )
+        return header
+    if not named and (value := _value_in(top, below)):
         return _headless(header, value, known)
-    starts_as_data = 0 in top.agreeing(typed_columns(table[place + 1 :], 1))
-    if starts_as_data and not named and not _YEAR.fullmatch(top.cells[0]):
-        header.problem = _like_data(top, top.cells[0])
-    return _under_rules(_further_rows(_under_rules(header), named=named))
+    if not named and (value := _doubtful_name(top, below)):
+        header.problem = _like_data(top, value)
+    header = _under_total(_under_rules(_further_rows(_under_rules(header), named=named)))
+    if start := _other_table(titles, header):
+        header.problem = (
+            f"line {start.line + 1} seems to start a second table. Save each in a file of its own, "
+            "or name the row of the header with --skip-leading-rows"
+        )
+    return header
+
+
+def _is_message(rows: list[Row]) -> bool:
+    """A few lines of prose, such as a server or a database client leaves in place of the data."""
+    first = rows[0].text.strip()
+    prose = all(len(row.cells) == 1 or ", " in row.text for row in rows)
+    table = len(rows) > 1 and all(len(row.cells) == len(rows[0].cells) > 1 for row in rows)
+    if not prose or table or len(rows) > 30 or typed_columns(rows[1:]):
+        return False
+    fault, words = FAULT.search(" ".join(row.text for row in rows[:2])), len(first.split())
+    if len(rows) == 1:
+        sentence = words > 1 and "," not in first and (fault or words > 6 or first[-1] == ".")
+        return bool(sentence or _STATUS.fullmatch(first))
+    no_name = words > 4 or re.search(r"\w:( |$)|\d{3}", first)
+    return bool((words > 1 and _STATUS.fullmatch(first)) or (fault and no_name))
+
+
+def _other_table(titles: list[Row], header: Header) -> Row | None:
+    """The header of a second table, if the titles are a first or a blank row sets one off."""
+    counts = Counter(len(row.filled) for row in titles if not COMMENT.match(row.text))
+    if any(width > 2 and count > 4 for width, count in counts.items()):
+        return header.row
+    typed, body = typed_columns(header.body[:3], 1), header.body
+    for before, row, after in zip(body[1:], body[2:], body[3:], strict=False):
+        set_off = before.next_line < row.line and len(row.cells) == len(header.names)
+        names = set_off and set(row.kinds.values()) == {TEXT} and _is_complete(row, typed)
+        if names and typed and after.agreeing(typed) and _keys(row) != _keys(header.row):
+            return row
+    return None
+
+
+def _keys(row: Row | None) -> list[str]:
+    return list(map(name_key, row.filled)) if row else []
+
+
+def _under_total(header: Header) -> Header:
+    """Some reports put their total first."""
+    row = header.body[0] if len(header.body) > 1 else None
+    if row and label_of(row.filled[0]) == "sure" and not has_own_values(row):
+        records = [other for other in header.body if not label_of(other.filled[0])]
+        if 0 in row.breaking(typed_columns(records, 1)) or proof_of_sum(row, records) > 2:
+            header.skip(1, f"skipped the total on line {row.line + 1}.")
+    return header
 
 
 def _names(row: Row) -> list[str]:
@@ -76,8 +152,7 @@ def _names(row: Row) -> list[str]:
 
 def _under_rules(header: Header) -> Header:
     if rules := list(takewhile(lambda row: row.is_rule, header.body)):
-        header.notes.append(f"skipped the dashes on line {rules[0].line + 1}.")
-        header.above, header.body = header.above + rules, header.body[len(rules) :]
+        header.skip(len(rules), f"skipped the dashes on line {rules[0].line + 1}.")
     return header
 
 
@@ -97,7 +172,8 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
         if COMMENT.match(row.text) and worded and (row.is_spaced or COMMENT.match(following.text)):
             return True
         other_width = len(row.cells) < min(width, widest) or row.extent > width
-        return narrow(row) or other_width or (width == 1 and row.text.startswith("# "))
+        setting = row.cells[0].endswith(":") and set(row.kinds.values()) > {TEXT}
+        return narrow(row) or other_width or setting or (width == 1 and row.text.startswith("# "))
 
     place = len(list(takewhile(lambda pair: unlike(*pair), pairwise(rows))))
     if widest <= 2 or set(rows[0].kinds.values()) - {TEXT}:
@@ -119,7 +195,8 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
         return place - (groups and not (row.cells[0] and _is_complete(row, typed))), ""
     title = len(above[0].filled) == 1 or (above[0].is_spaced and not row.is_spaced)
     worded = len(last.cells) > 1 or " " in above[0].filled[0]
-    if comment or (narrow(last) and (set_off or (title and worded and widest > 2 and below))):
+    sure = comment or last.cells[0].endswith(":") or (set_off and len(row.filled) == widest)
+    if sure or (narrow(last) and (set_off or (title and worded and widest > 2 and below))):
         return place, ""
     if below and len(last.cells) == width and len(last.filled) * 2 <= widest:
         return 0, _either(above[0], row)
@@ -174,11 +251,35 @@ def _value_in(row: Row, below: list[Row]) -> str:
         return ""
     if any(row.kinds.get(place, TEXT) not in (kind, TEXT) for place, kind in typed.items()):
         return ""
+    # Such as `team,1,2,3` over fractions.
+    if _counts_up(row) and below and not any(o.filled[-1].isdigit() for o in below[:8]):
+        return ""
     for place in row.agreeing(typed):
-        column = ["".join(other.cells[place : place + 1]) for other in below[:8]]
-        if not _YEAR.fullmatch(row.cells[place]) or (below and all(map(_YEAR.fullmatch, column))):
+        years = below and all(map(YEAR.fullmatch, _column(below[:8], place)))
+        if years or not YEAR.fullmatch(row.cells[place]):
+            return row.cells[place]
+    for place in row.kinds if below else ():
+        found = map(_IDENTIFIER.fullmatch, _column([row, *below[:8]], place))
+        if (forms := {match and match.lastgroup for match in found}) != {None} and len(forms) == 1:
             return row.cells[place]
     return ""
+
+
+def _doubtful_name(row: Row, below: list[Row]) -> str:
+    """A cell that is more like the values under it than like their name."""
+    typed = typed_columns(below, 1)
+    if 0 in row.agreeing(typed) and not YEAR.fullmatch(row.cells[0]) and not _counts_up(row):
+        return row.cells[0]
+    others = [other for other in below[:20] if _keys(other) != _keys(row)]
+    for place, cell in enumerate(row.cells[:60] if not row.breaking(typed) else ()):
+        null = place in typed and cell in ("NULL", "\\N", "N/A", "n/a")
+        if null or (cell and _column(others, place).count(cell) > 1):
+            return cell
+    return ""
+
+
+def _column(rows: list[Row], place: int) -> list[str]:
+    return ["".join(row.cells[place : place + 1]).strip() for row in rows]
 
 
 def _counts_up(row: Row) -> bool:
@@ -198,6 +299,10 @@ def _headless(header: Header, value: str, known: Sequence[str]) -> Header:
     header.problem = ""
     if not all(re.fullmatch(r"column_\d+", name) for name in known) or _counts_up(row):
         header.problem = _like_data(row, value)
+    typed = typed_columns(header.body[1:], 1)
+    if len(typed) > 1 and len(set(header.body[0].filled)) == len(header.body[0].cells):
+        names = len(header.body[0].breaking(typed)) == len(typed)
+        header.problem = _either(row, header.body[0]) if names else header.problem
     header.notes.append(
         f"{where} is data, so the columns are column_1, …. Name them with --no-header and --schema."
     )
@@ -220,27 +325,27 @@ def _further_rows(header: Header, *, named: bool) -> Header:
         several = len({row.cells[place] for place in broken}) > 1
         said = [cell for cell in row.filled if cell != "-"]
         units = [cell for cell in said if _UNIT.fullmatch(cell)]
-        measured = any(row.cells[p].strip() in (*units, "-") for p in typed if p < len(row.cells))
+        measured = any(row.cells[p].strip() in units for p in typed if p < len(row.cells))
         odd = several or (len(row.cells) > 1 and not texts)
-        if measured and (len(units) * 2 > len(said) or not said):
+        if (measured and len(units) * 2 > len(said)) or (typed and not said):
             if len(row.cells) == 1 and not re.match(r"[(\[]", row.filled[0]):
                 break
-            header.notes.append(f"skipped the units on {where}.")
+            note = f"skipped the units on {where}."
         elif not broken or named or not (odd or (0 in broken and row.cells[0].isalpha() and texts)):
             break
         elif (top.is_spaced and not row.is_spaced) or COMMENT.match(top.text):
-            header.notes.append(f"skipped the title above the header on {where}.")
+            note = f"skipped the title above the header on {where}."
             header.names, header.row = _names(row), row
         elif not _is_complete(top, typed) and len(row.cells) == len(top.cells):
-            header.notes.append(f"the header goes on to {where}.")
+            note = f"the header goes on to {where}."
             whole = _is_complete(row, typed) and row.cells[0].strip()
             header.names = _names(row) if whole else _joined(header.names, _names(row))
             header.row = row
         else:
             header.problem = _either(top, row) if len(rest) > 1 or several else ""
             break
-        top, at = header.row or top, header.body.index(row) + 1
-        header.above, header.body = header.above + header.body[:at], header.body[at:]
+        top = header.row or top
+        header.skip(header.body.index(row) + 1, note)
     return header
 
 

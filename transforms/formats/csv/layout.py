@@ -17,6 +17,7 @@ from beamload.transforms.formats.csv.cells import (
 )
 from beamload.transforms.formats.csv.dialect import DELIMITERS, Dialect
 from beamload.transforms.formats.csv.header import Header, find_header
+from beamload.transforms.formats.csv.totals import label_of
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import plural
 from beamload.transforms.schema.forms import TEXT
@@ -60,7 +61,8 @@ class Reading:
         # Another separator's quotes end up in the middle of this one's fields.
         strays = quote and any(quote in cell for row in fitting for cell in row.cells)
         typed = len(typed_columns(header.body)) / min(width, 60)
-        return len(fitting) / (len(header.above) + len(header.body)), not strays, typed
+        share = len(fitting) / (len(header.above) + len(header.body))
+        return share * (width > 1), not strays, typed
 
 
 @dataclass
@@ -210,7 +212,12 @@ def also_fits(dialect: Dialect, body: bytes) -> bool:
         f"{str(line, 'latin-1')}\n" for line in body.split(b"\n", 3)[:3] if b"\r" not in line[:-1]
     ]
     rows = list(rows_of(lines, dialect))
-    if not rows or not rows[0].sound or rows[0].is_rule:
+    if (
+        not rows
+        or not rows[0].sound
+        or rows[0].is_rule
+        or label_of(lines[0][:30].split(dialect.delimiter)[0])
+    ):
         return False
     # A row of units, or of more names, has no number where the next rows have one.
     numbers = [any(cell[:1].isdigit() for cell in row.cells) for row in rows]
@@ -278,6 +285,8 @@ def _check(header: Header, options: ReadOptions) -> None:
         )
     if options.skip_leading_rows is None and texts and texts[0].startswith("```"):
         raise UnclearError("line 1: the file starts with a code fence (```). Remove both fences")
+    if len(header.names) == 1 and any(re.match("-+ +--", text) for text in texts):
+        raise UnclearError(f"{where}: the columns are lined up with spaces. Export them as CSV")
     if header.problem:
         raise UnclearError(header.problem)
 

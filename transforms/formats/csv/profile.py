@@ -1,7 +1,7 @@
 """Profiles CSV columns, parsing only the records that the profile so far does not explain."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.formats.csv.grammar import WIDEST_PATTERN, Grammar
 from beamload.transforms.formats.csv.parser import parse, without_padded_markers
 from beamload.transforms.formats.csv.tidying import tidy
+from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.forms import TEXT, UNTIDY, Seen, matches
 from beamload.transforms.schema.inference import SPELLED_TYPES
+from beamload.transforms.schema.names import name_key
 from beamload.transforms.schema.profile import Profile
 
 _SEED_ROWS, _ROUNDS = 200, 4
@@ -75,12 +77,25 @@ class CsvProfiler:
     def finish(self) -> OddValues:
         """Completes the profile."""
         found = OddValues()
+        self._refuse_other_header()
         for key, column, odd in zip(self._dialect.keys, self._columns, self._odd, strict=True):
             if TEXT in column.bare.seen or odd:
                 found[key] = None if TEXT in column.bare.seen else odd[0]
             if odd:
                 column.bare.note(TEXT, Seen(odd[0].text))
         return found
+
+    def _refuse_other_header(self) -> None:
+        """Under the same names in another order, values would land in the wrong columns."""
+        names, rows = set(map(name_key, self._dialect.keys)), Counter[tuple[str, int]]()
+        for key, odd in zip(self._dialect.keys, self._odd, strict=True):
+            rows.update(v[:2] for v in odd if name_key(v.text) in names - {name_key(key)})
+        if moved := [row for row, count in rows.items() if count > 1]:
+            file, line = min(moved)
+            raise LoadError(
+                f"{file}, line {line}: the header comes again with its columns in another order. "
+                "Split the file there."
+            )
 
     def _seed(self, lines: Block) -> None:
         """Learns from the first lines that are surely records, before the pattern's first use."""
