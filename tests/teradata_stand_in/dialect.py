@@ -115,6 +115,8 @@ def to_duckdb(tree, storage_of):
             path = exp.Literal.string("/" + node.name.replace("~", "~0").replace("/", "~1"))
             payload = exp.column("Payload", node.db)
             return exp.Anonymous(this="attribute", expressions=[payload, path])
+        if isinstance(node, exp.Column) and node.name == "DEFAULT" and not node.this.quoted:
+            return exp.Var(this="DEFAULT")
         if isinstance(node, exp.Column):
             node.set("db", None)
         elif isinstance(node, exp.Anonymous):

@@ -63,6 +63,8 @@ class Evolution:
     strategy: str
     widen: Widen
     storable: Callable[[Column], Column]
+    merges: bool = False
+    """Then only the rows of new keys need every required column."""
 
     def create(self, incoming: Schema, old: Schema = ()) -> Schema:
         """The columns of a new table, or of one whose `old` columns are being replaced."""
@@ -109,7 +111,7 @@ class Evolution:
         if known.mode == "REQUIRED" and (new.has_nulls if new else not known.has_default):
             if self.strategy == "relax":
                 known = replace(known, mode="NULLABLE")
-            elif new is None:
+            elif new is None and (path or not self.merges):
                 raise LoadError(
                     f"{self.table} requires the column {path}{known.name}, which the input lacks. "
                     "Add it, or pass --schema-strategy relax."

@@ -13,7 +13,7 @@ from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.origins import Order
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.evolution import Evolution
-from beamload.transforms.warehouses import rules
+from beamload.transforms.warehouses import merging, rules
 from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, Load, find_load
 from beamload.transforms.warehouses.merging import Merge
 from beamload.transforms.warehouses.rules import Table
@@ -150,16 +150,20 @@ class Warehouse(ABC):
     def columns_after(self, existing: Table | None, incoming: Schema) -> Schema:
         """The table's columns once rows with these columns have landed."""
         strategy = self.options.schema_strategy
-        evolution = Evolution(self.name, strategy, self.widen, self.storable)
+        evolution = Evolution(
+            self.name, strategy, self.widen, self.storable, bool(self.options.key)
+        )
         if existing is None or (self.replaces_table and strategy != "strict"):
             return evolution.create(incoming, existing.columns if existing else ())
         return evolution.evolve(existing.columns, incoming)
 
-    def check_columns(self, existing: Table | None, columns: Schema) -> None:  # noqa: B027
+    def check_columns(self, existing: Table | None, columns: Schema) -> None:
         """Raises if one of these cannot be the key, index or partition that the options make it.
 
         It is asked as soon as types are known, so `columns` may be only some of the table's.
         """
+        if self.options.key:
+            merging.check_columns(columns, self.options.order_by)
 
     def check_plan(self, plan: Plan) -> None:  # noqa: B027
         """Raises what the warehouse would have against these columns. Changes nothing."""

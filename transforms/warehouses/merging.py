@@ -1,15 +1,15 @@
 """A merge, in the SQL that DuckDB, BigQuery and Teradata have in common.
 
-A warehouse puts the staged rows into a table, and refuses them if `conflicts` finds any key. Then,
-in one transaction, it keeps the result of `changes`, applies it, and runs `remember`.
+A warehouse puts the staged rows into a table, and runs `check_winners`. Then, in one transaction,
+it keeps the result of `changes`, runs `check_required`, applies it, and runs `remember`.
 """
 
+import re
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.records.errors import LoadError, RowsError, excerpt
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
@@ -28,15 +28,20 @@ MOST_DIGITS = 64
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 UNSORTABLE = {
     "TIMESTAMP": r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,3}[-/. ]\d{2,4}|\d\d?:\d\d"
-    rf"|\d{{8}}T\d{{4}})|\b{_MONTH}\b.*\d{{4}}",
-    "BIGNUMERIC": r"^\s*([-+]\d+|[-+]?[\d,. ]*[., ]\d+|[-+]?[\d.]+[eE][-+]\d+|\d+\s)\s*$"
+    rf"|T\d\d:\d\d|\d{{8}}[T ]\d{{4}}|\d{{12,14}}(\.\d+)?[-+]\d\d:?(\d\d)?$|\d\d? ?(?i:[ap]m)$"
+    rf"|{_MONTH} \d\d?$)|\b{_MONTH}\b.*\d{{4}}",
+    "BIGNUMERIC": r"^\s*([-+−$€£¥]+ ?[\d,.]*\d|[-+]?[\d,.' ]*[.,' ]\d+|[-+]?[\d.]+[eE][-+]\d+"
+    r"|\d+\s)\s*$"
     rf"|^\d.{{{MOST_DIGITS},}}$|^[0-9A-F]{{1,8}}/[0-9A-F]{{1,8}}$",
 }
 """Patterns of text that would be put in the wrong order, by the type that it needs."""
 NEW, OLD = "_beamload_new", "_beamload_old"
 _RANK, _BURIED, _RESET = "_beamload_rank", "_beamload_buried", "_beamload_reset"
+_OUR_COLUMNS = re.compile(r"_beamload_(gone|layout|rank|buried|reset|has_\d+|row|number)", re.I)
 
 Quote = Callable[[str], str]
+Ask = Callable[[str], Sequence[Iterable[Any]]]
+"""Gives the first few rows of a query, by its first column."""
 
 
 class Group(NamedTuple):
@@ -102,26 +107,60 @@ class Merge:
         """Those that staged files have beyond the table's."""
         return (GONE,) * self.deletes + (LAYOUT,) * bool(self.groups)
 
-    def conflicts(self, staged: str, content: str, quote: Quote) -> list[str]:
-        """Queries for the keys that have no single winner, in the columns key_0, key_1, ….
+    def check_winners(self, staged: str, content: str, quote: Quote, ask: Ask) -> None:
+        """Refuses the keys that have no single winner.
 
         `content` is an expression over the alias `NEW` that is equal for equal rows only.
         """
         names = ", ".join(f"key_{n}" for n in range(len(self.key)))
         picked = ", ".join(f"{k} AS key_{n}" for n, k in enumerate(_of(NEW, self.key, quote)))
-        queries = []
         for layouts in self.rivals:
             among = f" WHERE {self._gone(quote)} = 1 OR {_among(layouts, quote)}" * bool(layouts)
-            rows, test = f"SELECT {picked} FROM {staged} AS {NEW}{among}", "HAVING COUNT(*) > 1"
-            where = f" WHERE {_RANK} = 1 AND gone = 0" * bool(self.order)
+            rows = f"SELECT {picked} FROM {staged} AS {NEW}{among}"
+            test = f"GROUP BY {names} HAVING COUNT(*) > 1"
             if self.order:
                 rows = (
                     f"SELECT {picked}, {content} AS content, {self._gone(quote)} AS gone, RANK() "
                     f"OVER ({self._window(quote)}) AS {_RANK} FROM {staged} AS {NEW}{among}"
                 )
-                test = "HAVING MIN(content) <> MAX(content)"
-            queries.append(f"SELECT {names} FROM ({rows}) AS r{where} GROUP BY {names} {test}")
-        return queries
+                test = f"WHERE {_RANK} = 1 AND gone = 0 GROUP BY {names} "
+                test += "HAVING MIN(content) <> MAX(content)"
+            if not (keys := self._shown(ask(f"SELECT {names} FROM ({rows}) AS r {test}"))):
+                continue
+            if order := ", ".join(column.name for column in self.order):
+                raise RowsError(
+                    f"Different rows share a key and the greatest {order}: {keys}. "
+                    "Add to --order-by a column that tells them apart."
+                )
+            raise RowsError(
+                f"The input has several rows for one key: {keys}. Remove them, or name the column "
+                "that picks the winner with --order-by."
+            )
+
+    def check_required(
+        self, columns: Schema, changes: str, is_new: str, quote: Quote, ask: Ask
+    ) -> None:
+        """Refuses the new rows whose files lack one of the table's `columns` that needs a value.
+
+        `changes` is a FROM clause with the alias `NEW`, and `is_new` tests whether a key is.
+        """
+        tests = dict.fromkeys([is_new] * (not self.can_insert(columns)), self._lacked(columns))
+        for number, group in enumerate(self.groups):
+            if needed := [name for name in _required(columns) if name in group.names]:
+                has = f"{NEW}.{has_flag(number)}"
+                tests[f"({has} < 0 OR {has} = 0 AND {is_new})"] = needed
+        picked = ", ".join(_of(NEW, self.key, quote))
+        live = f"SELECT {picked} FROM {changes} WHERE {NEW}.{quote(GONE.name)} = 0"
+        for test, names in tests.items():
+            if keys := self._shown(ask(f"{live} AND {test}")):
+                raise RowsError(
+                    f"The table requires {', '.join(names)} in a new row, and the files of these "
+                    f"new keys lack it: {keys}. Add it, or pass --schema-strategy relax."
+                )
+
+    def can_insert(self, columns: Schema) -> bool:
+        """Whether the input has all of the table's `columns` that a new row needs."""
+        return not self._lacked(columns)
 
     def changes(
         self,
@@ -135,8 +174,8 @@ class Merge:
     ) -> str:
         """A query for the one change to each key, unless the table has seen a newer one.
 
-        Its columns are the key, the values, `GONE`, and what `assignments` needs. `tombstones` is
-        None if there is no such table. `unique` says that no key is known to repeat.
+        Its columns are the key, the values, `GONE`, and each group's `has_flag`. `tombstones`
+        is None if there is no such table. `unique` says that no key is known to repeat.
         """
         rows, first_key = f"{staged} AS {NEW}", quote(self.key[0].name)
         conditions = []
@@ -156,14 +195,29 @@ class Merge:
             rows += f" QUALIFY ROW_NUMBER() OVER ({self._window(quote)}) = 1"
         return f"SELECT {', '.join(listed)} FROM {rows}"
 
-    def assignments(self, quote: Quote) -> dict[str, str]:
-        """For the UPDATE of the row `OLD` by the change `NEW`: each quoted column's new value."""
-        values = {quote(c.name): f"{NEW}.{quote(c.name)}" for c in self.values}
+    def clauses(self, columns: Schema, defaults: Mapping[str, str], quote: Quote) -> str:
+        """Those of a MERGE of the changes `NEW` into the table `OLD`, which has these `columns`.
+
+        `defaults` has the SQL of each default value, by the column's name.
+        """
+        gone = f"{NEW}.{quote(GONE.name)}"
+        inserted = {c.name: f"{NEW}.{quote(c.name)}" for c in (*self.key, *self.values)}
+        updated = {column.name: inserted[column.name] for column in self.values}
         for number, group in enumerate(self.groups):
-            for name in map(quote, group.names):
-                has = f"{NEW}.{_has(number)} = 1"
-                values[name] = f"CASE WHEN {has} THEN {NEW}.{name} ELSE {OLD}.{name} END"
-        return values
+            for name in group.names:
+                given = f"CASE {NEW}.{has_flag(number)} WHEN 1 THEN {inserted[name]}"
+                otherwise = f"ELSE {defaults.get(name, 'NULL')} END"
+                inserted[name] = f"{given} {otherwise}"
+                updated[name] = f"{given} WHEN 0 THEN {OLD}.{quote(name)} {otherwise}"
+        clauses = [f"WHEN MATCHED AND {gone} = 1 THEN DELETE"]
+        if settings := ", ".join(f"{quote(name)} = {value}" for name, value in updated.items()):
+            clauses.append(f"WHEN MATCHED THEN UPDATE SET {settings}")
+        if self.can_insert(columns):
+            names, values = ", ".join(map(quote, inserted)), ", ".join(inserted.values())
+            clauses.append(
+                f"WHEN NOT MATCHED AND {gone} = 0 THEN INSERT ({names}) VALUES ({values})"
+            )
+        return " ".join(clauses)
 
     def same_key(self, alias: str, quote: Quote) -> str:
         pairs = zip(_of(alias, self.key, quote), _of(NEW, self.key, quote), strict=True)
@@ -208,11 +262,20 @@ class Merge:
             for name in names:
                 value = f"CASE WHEN {usable} THEN {picked[name]} END"
                 picked[name] = f"FIRST_VALUE({value}) OVER ({newest} ROWS UNBOUNDED PRECEDING)"
-            given = f"MAX(CASE WHEN {usable} THEN 1 ELSE {NEW}.{_RESET} END) OVER ({by_key})"
-            flags.append(f"{given} AS {_has(number)}")
+            given = f"MAX(CASE WHEN {usable} THEN 1 ELSE -{NEW}.{_RESET} END) OVER ({by_key})"
+            flags.append(f"{given} AS {has_flag(number)}")
         values = (f"{value} AS {quote(name)}" for name, value in picked.items())
         combined = f"SELECT {', '.join([*values, *flags])}, {NEW}.{_RANK} FROM ({ranked}) AS {NEW}"
         return f"SELECT * FROM ({combined}) AS r WHERE {_RANK} = 1"
+
+    def _lacked(self, columns: Schema) -> list[str]:
+        return [name for name in _required(columns) if not find((*self.key, *self.values), name)]
+
+    def _shown(self, keys: Iterable[Iterable[Any]]) -> str:
+        return "; ".join(
+            ", ".join(f"{c.name}={excerpt(value)}" for c, value in zip(self.key, key, strict=True))
+            for key in keys
+        )
 
     def _gone(self, quote: Quote) -> str:
         return f"{NEW}.{quote(GONE.name)}" if self.deletes else "0"
@@ -244,21 +307,31 @@ def no_column_error(name: str, columns: Schema, option: str) -> LoadError:
     )
 
 
-def duplicate_keys_error(options: WriteOptions, examples: Iterable[Sequence[Any]]) -> RowsError:
-    """For a merge whose input has no single winner for these key values."""
-    keys = "; ".join(
-        ", ".join(f"{n}={excerpt(v)}" for n, v in zip(options.key, example, strict=True))
-        for example in examples
-    )
-    if options.order_by:
-        return RowsError(
-            f"Different rows share a key and the greatest {', '.join(options.order_by)}: {keys}. "
-            "Add to --order-by a column that tells them apart."
-        )
-    return RowsError(
-        f"The input has several rows for one key: {keys}. Remove them, or name the column that "
-        "picks the winner with --order-by."
-    )
+def check_columns(columns: Schema, order_by: Sequence[str]) -> None:
+    for column in columns:
+        if _OUR_COLUMNS.fullmatch(column.name):
+            raise LoadError(f"A merge needs the name {column.name} itself. Rename that column.")
+    for column in filter(None, (find(columns, name) for name in order_by)):
+        if _has_text(column) and (column.type != "STRING" or column.mode == "REPEATED"):
+            raise LoadError(
+                f"--order-by {column.name} is {column.type_name}, whose numbers and times would be "
+                "compared as text. Give them columns of their own with --select, and name those."
+            )
+
+
+def has_flag(group: int) -> str:
+    """A change's column: 1 if it has the group's values, else -1 after a deletion, else 0."""
+    return f"_beamload_has_{group}"
+
+
+def outcomes(is_new: str, quote: Quote) -> dict[str, str]:
+    """For each of the ledger's counts, the test of a change `NEW`."""
+    gone = f"{NEW}.{quote(GONE.name)}"
+    return {
+        "rows_inserted": f"{gone} = 0 AND {is_new}",
+        "rows_updated": f"{gone} = 0 AND NOT {is_new}",
+        "rows_deleted": f"{gone} = 1 AND NOT {is_new}",
+    }
 
 
 def _of(alias: str, columns: Schema, quote: Quote) -> list[str]:
@@ -270,13 +343,20 @@ def _among(layouts: Sequence[int], quote: Quote) -> str:
     return f"{NEW}.{quote(LAYOUT.name)} IN ({listed})"
 
 
-def _has(group: int) -> str:
-    return f"_beamload_has_{group}"
+def _required(columns: Schema) -> list[str]:
+    return [c.name for c in columns if c.mode == "REQUIRED" and not c.has_default]
+
+
+def _has_text(column: Column) -> bool:
+    return column.type in ("STRING", "JSON") or any(map(_has_text, column.fields))
 
 
 def _sortable(alias: str, column: Column, quote: Quote) -> str:
     """Text that starts with a digit, such as a log position, goes by its length first."""
     value = f"{alias}.{quote(column.name)}"
+    if column.type == "FLOAT64":
+        # Warehouses disagree on where NaN belongs.
+        return f"CASE WHEN {value} BETWEEN -1E308 AND 1E308 THEN {value} END"
     if column.type != "STRING":
         return value
     padded = f"LPAD({value}, {MOST_DIGITS}, '0')"

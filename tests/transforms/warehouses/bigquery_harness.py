@@ -35,6 +35,12 @@ class BigQueryHarness(Harness):
     def create(self, table, columns):
         self.cloud.create(table, [column.as_json() for column in columns])
 
+    def create_with_defaults(self, table, **defaults):
+        given = {
+            name: {"defaultValueExpression": str(n)} if n else {} for name, n in defaults.items()
+        }
+        self.cloud.create(table, [{"name": name, "type": "INT64"} | given[name] for name in given])
+
     def drop(self, table):
         self.cloud.client.delete_table(f"{self.cloud.dataset}.{table}")
 

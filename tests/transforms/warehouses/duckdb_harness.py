@@ -34,6 +34,10 @@ class DuckDBHarness(Harness):
         with duckdb.connect(self.to) as database:
             DuckTable(database, "main", table).create(columns)
 
+    def create_with_defaults(self, table, **defaults):
+        columns = ", ".join(f"{c} BIGINT{f' DEFAULT {n}' * bool(n)}" for c, n in defaults.items())
+        self.sql(f"CREATE TABLE {table} ({columns})")
+
     def drop(self, table):
         self.sql(f'DROP TABLE "{table}"')
 

@@ -42,6 +42,10 @@ class Harness(ABC):
         """Makes an empty table of these `Column`s, with the warehouse's own DDL or API."""
 
     @abstractmethod
+    def create_with_defaults(self, table, **defaults):
+        """Makes an empty table of integer columns, each with this default or None."""
+
+    @abstractmethod
     def drop(self, table):
         """Drops a table, as a user would."""
 

@@ -85,6 +85,10 @@ class TeradataHarness(Harness):
     def outlast_the_clock(self):
         time.sleep(2.1)
 
+    def create_with_defaults(self, table, **defaults):
+        columns = ", ".join(f"{c} BIGINT{f' DEFAULT {n}' * bool(n)}" for c, n in defaults.items())
+        self.sql(f"CREATE MULTISET TABLE {table} ({columns}) NO PRIMARY INDEX")
+
     def drop(self, table):
         self.sql(f"DROP TABLE {quoted(table)}")
 

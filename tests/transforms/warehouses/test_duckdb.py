@@ -4,6 +4,7 @@ import gzip
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -87,6 +88,26 @@ def test_rows_that_break_a_constraint_are_refused_with_the_fix(site, constraint,
     with pytest.raises(RowsError, match=fix):
         site.load(site.put("a.csv", "id\n1\n1\n2\n"), if_exists=action)
     assert site.rows() == [(1,)]
+
+
+def merged(site, *texts, **options):
+    files = [site.put(f"{hash(text)}.csv", text) for text in texts]
+    site.load(files, **{"if_exists": "merge", "key": "id"} | options)
+    return site.rows()
+
+
+def test_a_merge_into_a_table_with_a_column_named_rowid(site):
+    site.load(site.put("a.csv", "id,ROWID\n1,7\n1,7\n2,7\n3,\n"))
+    assert merged(site, "id,ROWID\n1,8\n3,9\n") == [(1, 8), (1, 8), (2, 7), (3, 9)]
+    assert merged(site, "id,ROWID\n4,7\n", key="rowid") == [(1, 8), (1, 8), (3, 9), (4, 7)]
+
+
+def test_a_merge_goes_by_the_tables_own_types(site):
+    site.harness.sql("CREATE TABLE t (id FLOAT, n ENUM('open', 'closed'), u UUID, v BIGINT)")
+    merged(site, f"id,n,u\n0.1,closed,{UUID(int=1)}\n", order_by="n")
+    late, partial = f"id,n,u\n0.1,open,{UUID(int=2)}\n", "id,n,v\n0.1,closed,5\n"
+    rows = merged(site, late, partial, order_by="n")
+    assert rows == [(pytest.approx(0.1), "closed", str(UUID(int=1)), 5)]
 
 
 def test_wide_rows_go_into_small_row_groups(site):

@@ -95,12 +95,29 @@ class TestOrder:
             "9.5",
             "9 000",
             "0/9",
+            "20240101100000+0500",
+            "1pm",
+            "$9",
         ],
     )
     def test_other_numbers_and_times_in_text_are_refused(self, site, merge, value):
         site.harness.create("t", parse_schema("id:INT64,at:STRING"))
         with pytest.raises(LoadError, match=r"as text.*--schema at:(TIMESTAMP|BIGNUMERIC)"):
             merge(f"id,at\n1,{value}\n", order_by="at")
+
+    def test_nan_is_like_null(self, site, merge):
+        merge("id,n\n1,1.5\n", order_by="n", schema="n:FLOAT64")
+        if not site.to.startswith("teradata"):  # It has none.
+            assert merge("id,n\n1,NaN\n", order_by="n") == (0, 0, 0, 1)
+        assert merge("id,n\n1,2.5\n", order_by="n") == (0, 1, 0, 0)
+
+    @pytest.mark.parametrize("site", ["duckdb"], indirect=True)
+    @pytest.mark.parametrize(
+        ("value", "schema"), [('{"lsn": "9"}', None), ('["9"]', None), ("9", "at:JSON")]
+    )
+    def test_text_inside_a_value_is_refused(self, merge, value, schema):
+        with pytest.raises(LoadError, match=r"compared as text.*--select"):
+            merge(f'{{"id": 1, "at": {value}}}', extension="jsonl", order_by="at", schema=schema)
 
 
 class TestDeletes:
@@ -134,6 +151,7 @@ class TestDeletes:
         merge("id,op,v\n1,I,7\n2,I,8\n", delete_when="op=D")
         merge("id,op,v\n1,D,\n2,U,\n", delete_when="op=D", max_bad_records=1)
         assert (site.rows(), len(site.rows("t_rejects"))) == ([(2, "I", 8)], 1)
+        assert merge("id,op\n2,D\n3,D\n", delete_when="op=D") == (0, 0, 1, 1)
 
     @pytest.mark.parametrize(("when", "cause"), [("nope=D", "no column"), ("id=D", "cannot match")])
     def test_a_test_that_cannot_match_is_refused(self, merge, when, cause):
@@ -158,6 +176,29 @@ class TestFilesWithSomeColumns:
             **options,
         )
         assert site.rows() == [(1, 5, "U", "A", "b"), (2, 3, "U", "A", "B"), (3, 3, "I", "A", None)]
+
+    def test_a_new_row_takes_the_defaults_of_what_it_lacks(self, site, merge):
+        site.harness.create_with_defaults("t", id=None, n=None, a=7, b=None)
+        options = {"order_by": "n", "delete_when": "n=2"}
+        merge("id,n,a,b\n1,1,1,1\n2,1,1,1\n", **options)
+        merge("id,n,a\n3,1,\n4,1,4\n", "id,n,b\n1,3,5\n2,2,\n2,3,5\n5,1,5\n", **options)
+        old, new = [(1, 3, 1, 5), (2, 3, 7, 5)], [(3, 1, None, None), (4, 1, 4, None), (5, 1, 7, 5)]
+        assert site.rows() == old + new
+
+    def test_only_a_new_row_needs_the_required_columns(self, site, merge):
+        site.harness.create("t", parse_schema("id:INT64,a:INT64,v:INT64:REQUIRED"))
+        assert merge("id,v\n1,1\n", "id,a\n1,1\n") == (1, 0, 0, 1)
+        assert merge("id,a\n1,2\n") == (0, 1, 0, 0)
+        for others in [], ["id,v\n3,3\n"]:
+            with pytest.raises(RowsError, match=r"requires v .* lack it: id='2'\. Add it"):
+                merge("id,a\n1,3\n2,3\n", *others)
+        assert site.rows() == [(1, 2, 1)]
+
+
+@pytest.mark.parametrize("site", ["duckdb"], indirect=True)
+def test_a_column_that_would_pass_for_our_own_is_refused(merge):
+    with pytest.raises(LoadError, match="needs the name _beamload_gone"):
+        merge("id,_beamload_gone\n1,1\n")
 
 
 @pytest.mark.parametrize("site", ["duckdb"], indirect=True)

@@ -78,6 +78,11 @@ def sql_type(field: Resource, *, sized: bool = False) -> str:
     return f"ARRAY<{text}>" if field.get("mode") == "REPEATED" else text
 
 
+def defaults(fields: Fields) -> dict[str, str]:
+    given = (field for field in fields if field.get("defaultValueExpression"))
+    return {f["name"]: f"CAST({f['defaultValueExpression']} AS {sql_type(f)})" for f in given}
+
+
 def new_fields(columns: Schema, old: Fields = ()) -> list[Resource]:
     """Fields for these columns, keeping what the `old` ones that they replace were given."""
     known = by_name(old)

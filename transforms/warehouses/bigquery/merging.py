@@ -6,6 +6,7 @@ ledger has the load's fact `_DELETED_THROUGH`, so they need no transaction.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from beamload.transforms.records.errors import LoadError, RowsError, excerpt
@@ -19,23 +20,17 @@ from beamload.transforms.warehouses.bigquery.statements import Transfer
 from beamload.transforms.warehouses.bigquery.target import Target, Writing
 from beamload.transforms.warehouses.ledger import Load
 from beamload.transforms.warehouses.merging import (
-    GONE,
     NEW,
     OLD,
     TOMBSTONES,
     UNSORTABLE,
     Merge,
-    duplicate_keys_error,
+    outcomes,
 )
 
 _DELETED_THROUGH = "deleted_through"
 _SEQUENCE = quoted("_beamload_sequence")
 _UNEQUAL = ("JSON", "GEOGRAPHY", "STRUCT")
-_CASES = {
-    "rows_inserted": "{gone} = 0 AND {key} IS NULL",
-    "rows_updated": "{gone} = 0 AND {key} IS NOT NULL",
-    "rows_deleted": "{gone} = 1 AND {key} IS NOT NULL",
-}
 
 
 def merge_problems(options: Writing, columns: Schema, *, windowed: bool = False) -> Iterator[str]:
@@ -74,7 +69,7 @@ class Merging:
 
         The turn's job runs only if no other load lands first, so the counts can be known before.
         """
-        merge, transfer, gone = self._merge, self._transfer, f"{NEW}.{quoted(GONE.name)}"
+        merge, transfer = self._merge, self._transfer
         self._check()
         alter()
         conditions, parameters = transfer.any_partition, list[Resource]()
@@ -88,27 +83,20 @@ class Merging:
         dead = counting if self._ready_tombstones(through) else None
         changes = merge.changes(self._staged, f"(SELECT * {rows})", dead, 0, quoted)
         keys = [f"{OLD}.{quoted(column.name)}" for column in merge.key]
-        same = merge.same_key(OLD, quoted)
+        same, is_new = merge.same_key(OLD, quoted), f"{keys[0]} IS NULL"
+        source = f"({changes}) AS {NEW}"
+        joined = f"{source} LEFT JOIN (SELECT DISTINCT {', '.join(keys)} {rows}) AS {OLD} ON {same}"
+        columns = self._target.columns(transfer.table)
+        first_rows = partial(self._first_rows, parameters=parameters)
+        merge.check_required(columns, joined, is_new, quoted, first_rows)
         if load.sequence:
-            counts = (
-                f"COUNTIF({case.format(gone=gone, key=keys[0])}) AS {name}"
-                for name, case in _CASES.items()
-            )
-            [found] = self._ask(
-                f"SELECT {', '.join(counts)} FROM ({changes}) AS {NEW} "
-                f"LEFT JOIN (SELECT DISTINCT {', '.join(keys)} {rows}) AS {OLD} ON {same}",
-                *parameters,
-            )
+            counts = (f"COUNTIF({test}) AS {n}" for n, test in outcomes(is_new, quoted).items())
+            [found] = self._ask(f"SELECT {', '.join(counts)} FROM {joined}", *parameters)
             load = replace(load, **found)
-        names = [quoted(column.name) for column in (*merge.key, *merge.values)]
-        settings = ", ".join(f"{name} = {new}" for name, new in merge.assignments(quoted).items())
         sql = (
-            f"MERGE {transfer.target.sql} AS {OLD} USING ({changes}) AS {NEW} "
+            f"MERGE {transfer.target.sql} AS {OLD} USING {source} "
             f"ON {' AND '.join([same, *conditions])} "
-            + f"WHEN MATCHED AND {gone} = 1 THEN DELETE " * merge.deletes
-            + f"WHEN MATCHED THEN UPDATE SET {settings} " * bool(settings)
-            + f"WHEN NOT MATCHED AND {gone} = 0 THEN INSERT ({', '.join(names)}) "
-            f"VALUES ({', '.join(f'{NEW}.{name}' for name in names)})"
+            + merge.clauses(columns, fields.defaults(fields.fields_of(transfer.table)), quoted)
         )
         if merge.leaves_tombstones:
             # The table is not read again: a deletion older than its row hides nothing newer.
@@ -119,15 +107,11 @@ class Merging:
         return load, transfer.statement(sql, *parameters)
 
     def _check(self) -> None:
-        merge, options = self._merge, self._target.options
         if not self._seen:
             self._check_unseen()
-        keys = ", ".join(f"key_{number}" for number in range(len(merge.key)))
-        compared = ", ".join(f"{NEW}.{quoted(column.name)}" for column in merge.compared)
-        for query in merge.conflicts(self._staged, f"TO_JSON_STRING(STRUCT({compared}))", quoted):
-            if found := self._ask(f"{query} ORDER BY {keys} LIMIT 5"):
-                examples = [list(row.values()) for row in found]
-                raise duplicate_keys_error(options, examples)  # type: ignore[arg-type]
+        compared = ", ".join(f"{NEW}.{quoted(column.name)}" for column in self._merge.compared)
+        content = f"TO_JSON_STRING(STRUCT({compared}))"
+        self._merge.check_winners(self._staged, content, quoted, self._first_rows)
 
     def _check_unseen(self) -> None:
         merge = self._merge
@@ -175,6 +159,9 @@ class Merging:
             key = tables.encryption(self._transfer.table, "encryptionConfiguration")
             service.lasting_table(name, key | {"schema": {"fields": wanted}})
         return True
+
+    def _first_rows(self, query: str, parameters: Sequence[Resource] = ()) -> list[Any]:
+        return [row.values() for row in self._ask(f"{query} ORDER BY 1 LIMIT 5", *parameters)]
 
     def _ask(self, sql: str, *parameters: Resource) -> list[dict[str, Any]]:
         service, work = self._target.service, self._transfer.statement(sql, *parameters)

@@ -157,7 +157,9 @@ class Target:
         assert table
         # Whether a value is null is not known here, so only `relax` assumes that one is.
         new = tuple(replace(column, has_nulls=strategy == "relax") for column in new)
-        evolution = Evolution(str(self.name.whole), strategy, widen, fields.storable)
+        evolution = Evolution(
+            str(self.name.whole), strategy, widen, fields.storable, bool(self.options.key)
+        )
         return evolution.evolve(self.columns(table), new)
 
     def planned(self, table: Resource | None, before: Schema, columns: Schema) -> Resource:

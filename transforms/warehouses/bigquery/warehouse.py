@@ -94,6 +94,7 @@ class BigQuery(Warehouse):
             problems = tables.layout_problems(self._target().get() or new, columns, complete=False)
         if problems := [*problems, *merge_problems(self.options, columns)]:
             raise LoadError("\n".join(problems))
+        super().check_columns(existing, columns)
 
     def check_plan(self, plan: Plan) -> None:
         if stray := [name for name in _PUSHDOWN_ONLY if getattr(self.options, name)]:

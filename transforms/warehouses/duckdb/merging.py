@@ -3,28 +3,31 @@
 import glob
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from beamload.transforms import stores
 from beamload.transforms.options.writing import WriteOptions
+from beamload.transforms.schema.binding import find
 from beamload.transforms.warehouses.base import StagedFile
 from beamload.transforms.warehouses.duckdb.connection import Connection
 from beamload.transforms.warehouses.duckdb.tables import DuckTable
-from beamload.transforms.warehouses.duckdb.types import quoted
+from beamload.transforms.warehouses.duckdb.types import quoted, sql_type
 from beamload.transforms.warehouses.merging import (
-    GONE,
     NEW,
     OLD,
     SEQUENCE,
     TOMBSTONES,
     Merge,
-    duplicate_keys_error,
+    outcomes,
 )
 
 STAGED = "_beamload_staged"
-_CHANGES = "_beamload_changes"
+_CHANGES, _ROW, _NUMBER = "_beamload_changes", "_beamload_row", "_beamload_number"
 
 
 @contextmanager
@@ -43,15 +46,26 @@ def check_keys(files: Sequence[StagedFile], merge: Merge, options: WriteOptions)
     # DuckDB would round these, so they are left to the warehouse.
     if files and not any(pa.types.is_decimal256(c.arrow_type) for c in (*merge.key, *merge.order)):
         with duckdb.connect() as database, staged_view(database, files, options):
-            _are_unique(database, merge, options)
+            _are_unique(database, STAGED, merge)
 
 
 def merge_into(
     table: DuckTable, merge: Merge, options: WriteOptions, sequence: int, era: int
 ) -> dict[str, int]:
     """Applies the view `STAGED`, and gives the counts for the ledger."""
-    database, gone = table.database, f"{NEW}.{GONE.name}"
-    unique = _are_unique(database, merge, options)
+    database, columns = table.database, table.columns()
+    # As the table will hold them: 0.1 is another key in a FLOAT, and a UUID has no case.
+    typed = (
+        f"{quoted(c.name)}::{sql_type(c)} AS {quoted(c.name)}" for c in (*merge.key, *merge.values)
+    )
+    staged = f"(SELECT * REPLACE ({', '.join(typed)}) FROM {STAGED})"
+    # An ENUM or an INTERVAL travels as text, but has an order of its own.
+    order = (
+        replace(c, type="BYTES") if c.type == "STRING" and sql_type(c) != "VARCHAR" else c
+        for c in merge.order
+    )
+    merge = replace(merge, order=tuple(order))
+    unique = _are_unique(database, staged, merge)
     tombstones = DuckTable(database, table.schema, TOMBSTONES + table.name)
     kept = tombstones.describe()
     if kept and not tombstones.row(
@@ -65,45 +79,40 @@ def merge_into(
     elif merge.leaves_tombstones:
         tombstones.create(merge.tombstone_columns(()))
     dead = tombstones.sql if kept else None
-    changes = merge.changes(STAGED, table.sql, dead, era, quoted, unique=unique)
+    changes = merge.changes(staged, table.sql, dead, era, quoted, unique=unique)
     # DuckDB changes rows many times faster in the order in which it holds them.
+    keys, same = ", ".join(quoted(c.name) for c in merge.key), merge.same_key(OLD, quoted)
+    places, matches = f"{keys}, rowid", f"{OLD}.rowid = {NEW}.{_ROW}"
+    if find(columns, "rowid"):  # It hides DuckDB's own.
+        places, matches = f"DISTINCT {keys}, 0", same
     database.execute(
-        f"CREATE TEMPORARY TABLE {_CHANGES} AS SELECT {NEW}.*, {OLD}.rowid AS _beamload_row FROM "
-        f"(SELECT *, row_number() OVER () AS _beamload_number FROM ({changes})) AS {NEW} "
-        f"LEFT JOIN {table.sql} AS {OLD} ON {merge.same_key(OLD, quoted)} "
-        "ORDER BY _beamload_row NULLS LAST, _beamload_number"
+        f"CREATE TEMPORARY TABLE {_CHANGES} AS SELECT {NEW}.*, {OLD}.{_ROW} FROM "
+        f"(SELECT *, row_number() OVER () AS {_NUMBER} FROM ({changes})) AS {NEW} "
+        f"LEFT JOIN (SELECT {places} AS {_ROW} FROM {table.sql}) AS {OLD} ON {same} "
+        f"ORDER BY {_ROW} NULLS LAST, {_NUMBER}"
     )
-    names = [quoted(column.name) for column in (*merge.key, *merge.values)]
-    settings = ", ".join(f"{name} = {value}" for name, value in merge.assignments(quoted).items())
-    database.execute(
-        f"MERGE INTO {table.sql} AS {OLD} USING {_CHANGES} AS {NEW} "
-        f"ON {OLD}.rowid = {NEW}._beamload_row WHEN MATCHED AND {gone} = 1 THEN DELETE "
-        + f"WHEN MATCHED THEN UPDATE SET {settings} "
-        * bool(settings)
-        + f"WHEN NOT MATCHED AND {gone} = 0 THEN INSERT ({', '.join(names)}) "
-        f"VALUES ({', '.join(f'{NEW}.{name}' for name in names)})"
-    )
+    source, is_new = f"{_CHANGES} AS {NEW}", f"{_ROW} IS NULL"
+    merge.check_required(columns, source, is_new, quoted, partial(_first_rows, database))
+    clauses = merge.clauses(columns, table.defaults(), quoted)
+    database.execute(f"MERGE INTO {table.sql} AS {OLD} USING {source} ON {matches} {clauses}")
     if merge.leaves_tombstones:
         database.execute(merge.remember(_CHANGES, tombstones.sql, sequence, quoted))
-    cases = {
-        "rows_inserted": f"{gone} = 0 AND _beamload_row IS NULL",
-        "rows_updated": f"{gone} = 0 AND _beamload_row IS NOT NULL",
-        "rows_deleted": f"{gone} = 1 AND _beamload_row IS NOT NULL",
-    }
-    counts = (f"count(DISTINCT _beamload_number) FILTER ({case})" for case in cases.values())
-    found = table.row(f"SELECT {', '.join(counts)} FROM {_CHANGES} AS {NEW}")
-    return dict(zip(cases, found, strict=True))
+    tests = outcomes(is_new, quoted)
+    counts = ", ".join(f"count(DISTINCT {_NUMBER}) FILTER ({test})" for test in tests.values())
+    return dict(zip(tests, table.row(f"SELECT {counts} FROM {source}"), strict=True))
 
 
-def _are_unique(database: Connection, merge: Merge, options: WriteOptions) -> bool:
+def _are_unique(database: Connection, staged: str, merge: Merge) -> bool:
     """Raises unless each key has one winner."""
     keys = ", ".join(quoted(column.name) for column in merge.key)
-    repeated = f"SELECT 1 FROM {STAGED} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1"
+    repeated = f"SELECT 1 FROM {staged} GROUP BY {keys} HAVING count(*) > 1 LIMIT 1"
     if not database.execute(repeated).fetchall():
         return True
     content = f"row({', '.join(f'{NEW}.{quoted(column.name)}' for column in merge.compared)})"
-    for query in merge.conflicts(STAGED, content, quoted):
-        shown = f"SELECT COLUMNS(*)::VARCHAR FROM ({query} ORDER BY ALL LIMIT 5)"
-        if examples := database.execute(shown).fetchall():
-            raise duplicate_keys_error(options, examples)
+    merge.check_winners(staged, content, quoted, partial(_first_rows, database))
     return False
+
+
+def _first_rows(database: Connection, query: str) -> list[Any]:
+    shown = f"SELECT COLUMNS(*)::VARCHAR FROM ({query} ORDER BY ALL LIMIT 5)"
+    return database.execute(shown).fetchall()

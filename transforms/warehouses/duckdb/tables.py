@@ -36,9 +36,14 @@ class DuckTable:
         return next(iter(self.database.execute(sql, parameters).fetchall()), ())
 
     def describe(self) -> Table | None:
+        if columns := self.columns():
+            return Table(columns, empty=not self.row(f"SELECT 1 FROM {self.sql} LIMIT 1"))
+        return None
+
+    def columns(self) -> Schema:
         facts = self._catalog("is_nullable, column_default, comment FROM duckdb_columns()")
         if not facts:
-            return None
+            return ()
         relation = self.database.sql(f"FROM {self.sql}")
         columns = []
         for name, kind, (nullable, default, comment) in zip(
@@ -48,7 +53,11 @@ class DuckTable:
             column = replace(column_for(name, kind), description=comment, has_default=bool(default))
             required = not nullable and column.mode == "NULLABLE"
             columns.append(replace(column, mode="REQUIRED") if required else column)
-        return Table(tuple(columns), empty=not self.row(f"SELECT 1 FROM {self.sql} LIMIT 1"))
+        return tuple(columns)
+
+    def defaults(self) -> dict[str, str]:
+        found = self._catalog("column_name, column_default, data_type FROM duckdb_columns()")
+        return {name: f"CAST({value} AS {kind})" for name, value, kind in found if value}
 
     def create(self, columns: Schema) -> None:
         """Replaces any table of this name, keeping its comment."""

@@ -1,8 +1,9 @@
 """The statements of a merge. `warehouses.merging` says which rows win."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column
@@ -15,7 +16,7 @@ from beamload.transforms.warehouses.merging import (
     OLD,
     SEQUENCE,
     Merge,
-    duplicate_keys_error,
+    has_flag,
 )
 from beamload.transforms.warehouses.teradata.alterations import alterations
 from beamload.transforms.warehouses.teradata.bulk import (
@@ -31,7 +32,6 @@ from beamload.transforms.warehouses.teradata.catalog import Catalog, Layout
 from beamload.transforms.warehouses.teradata.sql import names, quoted
 from beamload.transforms.warehouses.teradata.types import Native, for_scratch, grown
 
-_EXAMPLES = 5
 _IS_GONE = f"{NEW}.{quoted(GONE.name)} = 1"
 
 
@@ -40,6 +40,7 @@ class Merger:
 
     def __init__(self, catalog: Catalog, plan: Plan, merge: Merge, shares: Sequence[Share]) -> None:
         self._catalog, self._session, self._merge = catalog, catalog.session, merge
+        self._columns = plan.table_columns
         self._widths, key = widest(shares), [column.name for column in merge.key]
         columns = scratch_columns(plan.columns, self._widths, digest=bool(merge.order))
         self._staged = catalog.scratch(plan.run, columns, key)
@@ -53,15 +54,12 @@ class Merger:
         )
         if rows != plan.load.rows_loaded:
             raise count_error(catalog.name, plan.load.rows_loaded, rows)
-        for query in merge.conflicts(self._staged, f"{NEW}.{quoted(DIGEST)}", quoted):
-            some = f"SELECT TOP {_EXAMPLES} * FROM ({query}) AS c ORDER BY 1"
-            if examples := self._session.rows(some):
-                raise duplicate_keys_error(catalog.options, examples)
+        merge.check_winners(self._staged, f"{NEW}.{quoted(DIGEST)}", quoted, self._first_rows)
         # The columns that every file has, and then each group of the others.
         groups = [group.names for group in merge.groups]
         common = tuple(c.name for c in merge.values if not any(c.name in some for some in groups))
         self._parts = [common, *groups]
-        self._flags = [f"_beamload_has_{n}" for n in range(len(groups))]
+        self._flags = [has_flag(n) for n in range(len(groups))]
         data = (
             column
             for column in columns
@@ -69,6 +67,7 @@ class Merger:
         )
         marks = (Column(name, "INT64") for name in (GONE.name, *self._flags))
         self._changes = catalog.scratch(plan.run, (*data, *marks), key)
+        self._source = f"{self._changes} AS {NEW}"
 
     def preparations(self, era: int) -> list[str]:
         """The DDL that the table of deleted keys needs before `apply`."""
@@ -98,8 +97,9 @@ class Merger:
         remembers = merge.order and catalog.layout(catalog.work_database, catalog.tombstones_name)
         dead = catalog.tombstones if remembers else None
         live = run(self._choosing(table if layout else None, dead, era))
-        same, source = merge.same_key(OLD, quoted), f"{changes} AS {NEW}"
+        same, source = merge.same_key(OLD, quoted), self._source
         is_known = f"EXISTS (SELECT 1 FROM {table} AS {OLD} WHERE {same})"
+        merge.check_required(self._columns, source, f"NOT {is_known}", quoted, self._first_rows)
         gone = f"{NEW}.{quoted(GONE.name)}"
         tally = f"SELECT {gone}, CAST(COUNT(*) AS BIGINT) FROM {source} WHERE {is_known} GROUP BY 1"
         known = {row[0]: row[1] for row in self._session.rows(tally)}
@@ -143,32 +143,66 @@ class Merger:
         )
 
     def _upsert(self, table: str, layout: Layout | None, is_known: str) -> list[str]:
-        def settings(columns: Sequence[str]) -> str:
-            return ", ".join(f"{quoted(name)} = {NEW}.{quoted(name)}" for name in columns)
-
-        merge, source = self._merge, f"{self._changes} AS {NEW}"
-        given, same = [c.name for c in (*merge.key, *merge.values)], merge.same_key(OLD, quoted)
-        listed, values = names(given), names(given, f"{NEW}.")
-        common = self._parts[0]
-        if layout and not merge.groups and _allows_merge(layout, merge):
-            update = f" WHEN MATCHED THEN UPDATE SET {settings(common)}" * bool(common)
+        merge, inserts = self._merge, self._merge.can_insert(self._columns)
+        if layout is None:
+            return list(self._inserts(table, "1 = 1"))
+        if merge.groups or not inserts or not _allows_merge(layout, merge):
             return [
-                f"MERGE INTO {table} AS {OLD} USING {source} ON {same}{update} "
-                f"WHEN NOT MATCHED THEN INSERT ({listed}) VALUES ({values})"
+                *self._updates(table),
+                *(self._inserts(table, f"NOT {is_known}") if inserts else ()),
             ]
-        # A CASE takes no large object, so each group of columns has an UPDATE of its own.
-        tests = [same, *(f"{same} AND {NEW}.{flag} = 1" for flag in self._flags)]
-        updates = (
-            f"UPDATE {OLD} FROM {table} AS {OLD}, {source} SET {settings(columns)} WHERE {where}"
-            for columns, where in zip(self._parts, tests, strict=True)
-            if columns and layout
-        )
-        insert = f"INSERT INTO {table} ({listed}) SELECT {values} FROM {source}"
-        return [*updates, insert + f" WHERE NOT {is_known}" * bool(layout)]
+        given, common = [c.name for c in (*merge.key, *merge.values)], self._parts[0]
+        update = f" WHEN MATCHED THEN UPDATE SET {_settings(common)}" * bool(common)
+        return [
+            f"MERGE INTO {table} AS {OLD} USING {self._source} ON {merge.same_key(OLD, quoted)}"
+            f"{update} WHEN NOT MATCHED THEN INSERT ({names(given)}) "
+            f"VALUES ({names(given, f'{NEW}.')})"
+        ]
+
+    def _updates(self, table: str) -> Iterator[str]:
+        """A CASE takes no large object, so each group of columns has an UPDATE of its own."""
+        same = self._merge.same_key(OLD, quoted)
+        settings = {same: _settings(self._parts[0])}
+        free = [
+            column.name
+            for column in self._columns
+            if (column.has_default or column.mode != "REQUIRED") and not Native.of(column).identity
+        ]
+        for flag, part in zip(self._flags, self._parts[1:], strict=True):
+            reset = (f"{quoted(name)} = DEFAULT" for name in part if name in free)
+            settings[f"{same} AND {NEW}.{flag} = 1"] = _settings(part)
+            settings[f"{same} AND {NEW}.{flag} < 0"] = ", ".join(reset) * self._merge.deletes
+        update = f"UPDATE {OLD} FROM {table} AS {OLD}, {self._source} SET"
+        return (f"{update} {values} WHERE {test}" for test, values in settings.items() if values)
+
+    def _inserts(self, table: str, is_new: str) -> Iterator[str]:
+        """Only a column that an INSERT leaves out takes its default, so each such set has one."""
+        defaulted = {column.name for column in self._columns if column.has_default}
+        groups = zip(self._flags, self._parts[1:], strict=True)
+        parts = {flag: part for flag, part in groups if defaulted.intersection(part)}
+        kinds = f"SELECT DISTINCT {names(parts)} FROM {self._source}"
+        for kind in self._session.rows(kinds) if parts else [[]]:
+            flags = dict(zip(parts, kind, strict=True))
+            lacked = {name for flag in flags if flags[flag] < 1 for name in parts[flag]}
+            given = [
+                c.name for c in (*self._merge.key, *self._merge.values) if c.name not in lacked
+            ]
+            tests = "".join(f" AND {NEW}.{flag} = {value}" for flag, value in flags.items())
+            yield (
+                f"INSERT INTO {table} ({names(given)}) SELECT {names(given, f'{NEW}.')} "
+                f"FROM {self._source} WHERE {is_new}{tests}"
+            )
+
+    def _first_rows(self, query: str) -> list[list[Any]]:
+        return self._session.rows(f"SELECT TOP 5 * FROM ({query}) AS c ORDER BY 1")
 
     def _as_remembered(self, column: Column) -> Column:
         plain = for_scratch(replace(Native.of(column), indexed=False).on(column), 0)
         return grown(plain, max(self._widths.get(column.name, 0), 2)) or plain
+
+
+def _settings(columns: Sequence[str]) -> str:
+    return ", ".join(f"{quoted(name)} = {NEW}.{quoted(name)}" for name in columns)
 
 
 def _allows_merge(layout: Layout, merge: Merge) -> bool:

@@ -140,6 +140,7 @@ class Teradata(Warehouse):
         check_limits(self.name, columns)
         check_comparable(columns, self.options.key, "--key")
         check_comparable(columns, self.options.order_by, "--order-by")
+        super().check_columns(existing, columns)
         if existing is None:
             check_comparable(columns, self.options.primary_index, "--primary-index")
         elif not all(find(existing.columns, column.name) for column in columns):

@@ -89,6 +89,8 @@ def as_given(dice, wanted):
 def a_table(dice):
     columns, kind = some_fields(dice, 12), dice.choice(list(STARTS))
     columns[0] = {"name": columns[0]["name"], "type": kind, "mode": "NULLABLE"}
+    columns[-1] |= {"defaultValueExpression": "NULL"}
+    columns[-2] |= {"mode": "REQUIRED"} if columns[-2]["mode"] == "NULLABLE" else {}
     by = {"field": columns[0]["name"]}
     layout = {"timePartitioning": by | {"type": dice.choice(["DAY", "MONTH", "YEAR"])}}
     if kind == "INT64":
