@@ -1,6 +1,7 @@
 """Loads into DuckDB. Columns, rows and ledger change in one transaction."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -40,6 +41,8 @@ from beamload.transforms.warehouses.ledger import (
     loads_from,
 )
 from beamload.transforms.warehouses.rules import Table
+
+_ROWS_FOR_A_THREAD = 2_000_000
 
 
 class DuckDB(Warehouse):
@@ -87,7 +90,7 @@ class DuckDB(Warehouse):
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[Any]) -> Landed:
         # DuckDB runs in this process, and cannot use the memory that Arrow keeps from reading.
         pa.default_memory_pool().release_unused()
-        width = max((file.width for file in files), default=0) + 16 * column_count(plan.columns)
+        width = max((file.width for file in files), default=0) + column_count(plan.columns)
         with connected(self.destination, width) as database:
             table, ledger = self._tables(database)
             history = self._history(ledger, FileFilter.unseen(plan.seen))
@@ -180,7 +183,8 @@ class DuckDB(Warehouse):
             counts: Any = merge_into(table, plan.merge, self.options, load.sequence, era)
             load = replace(load, **counts)
         else:
-            (count,) = table.row(f"INSERT INTO {table.sql} BY NAME FROM {STAGED}")
+            with _sparing(table.database, plan.load.rows_loaded):
+                (count,) = table.row(f"INSERT INTO {table.sql} BY NAME FROM {STAGED}")
         if count != plan.load.rows_loaded:
             raise LoadError(
                 f"{plan.load.rows_loaded:,} rows were staged, but DuckDB found {count:,}, so "
@@ -197,6 +201,24 @@ class DuckDB(Warehouse):
         for batch in ledger_batches(shared, load.files, load.facts, LEDGER_COLUMNS):
             ledger.database.register("_load", pa.table(batch))
             ledger.database.execute(f"INSERT INTO {ledger.sql} BY NAME FROM _load")
+
+
+@contextmanager
+def _sparing(database: Connection, rows: int) -> Iterator[None]:
+    """Few threads and buffers: several put rows in order at up to twice the CPU and memory.
+
+    The settings are shared with this process's other connections to the file, so they are put
+    back, through a cursor that a failed transaction does not block.
+    """
+    query = "SELECT current_setting('threads'), current_setting('write_buffer_row_group_count')"
+    change = "SET threads = {:d}; SET write_buffer_row_group_count = {:d}"
+    with database.cursor() as cursor:
+        ((threads, groups),) = cursor.execute(query).fetchall()
+        cursor.execute(change.format(min(threads, 1 + rows // _ROWS_FOR_A_THREAD), 1))
+        try:
+            yield
+        finally:
+            cursor.execute(change.format(threads, groups))
 
 
 def _shapes(columns: Sequence[Column]) -> list[tuple[str, str, bool]]:
