@@ -196,6 +196,24 @@ def test_no_source_value_gets_past_a_transform(site, tmp_path, limit, bad_file):
     assert "ValueError at mine.py:3" in str(seen) or bad_file == "skip"
 
 
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("def f(row): raise SystemExit(row['ssn'])", "SystemExit at mine.py:1: '…'"),
+        ("def f(batch): raise SystemExit(0)", "SystemExit at mine.py:1"),
+        ("\nimport gone\ndef f(row): ...", "at mine.py:2: No module named `gone`"),
+        ("def f(row): return typo", "name `typo` is not defined"),
+        ("def f(row): row['amt'].upper()", "object has no attribute `upper`"),
+        ("def f(row): getattr(row, row['ssn'])", "AttributeError at mine.py:1: '…'"),
+        ("def f(row): row['ssn'] - 1", "for -: `str` and `int`"),
+        ("def f(row): return row['ssn']", "must return a dict, several or None, not str"),
+    ],
+)
+def test_a_mistake_in_a_transform_is_told_without_values(site, tmp_path, code, said):
+    outcome = beamload(*site.words(transform=f"{write(tmp_path / 'mine.py', code)}:f"))
+    assert outcome.status == 1 and said in outcome.err and "123-45" not in outcome.err
+
+
 @pytest.mark.parametrize("limit", [0, 9])
 @pytest.mark.parametrize("extension", ["parquet", "avro", "xlsx", "zip"])
 def test_no_source_value_of_any_format_gets_past_a_select(site, tmp_path, extension, limit):

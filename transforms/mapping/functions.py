@@ -1,18 +1,20 @@
 """Runs users' functions over batches and rows, and accounts for what they do."""
 
+import re
 import traceback
 from collections import abc
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import PurePath
+from types import CodeType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from beamload.transforms.mapping.mapper import Mapping
+from beamload.transforms.mapping.mapper import NO_QUOTES, Mapping
 from beamload.transforms.options.writing import MapOptions
-from beamload.transforms.records.errors import LoadError, excerpt
+from beamload.transforms.records.errors import LoadError, RowsError, excerpt
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.columns import Schema
@@ -25,7 +27,15 @@ RowFunction = Callable[[dict[str, Any]], Any]
 
 _ROWS_AT_ONCE = 8192
 # These are the worker's troubles, not the row's.
-_NOT_THE_ROWS_FAULT = (MemoryError, ImportError)
+_NOT_THE_ROWS_FAULT = (MemoryError, ImportError, SystemExit)
+# Python's own messages about types, which hold no value.
+_OF_TYPES = re.compile(
+    r"unsupported operand type\(s\) for [^:]+: '[\w.]+' and '[\w.]+'"
+    r"|'[<>]=?' not supported between instances of '[\w.]+' and '[\w.]+'"
+    r"|'[\w.]+' object is not (callable|iterable|subscriptable)"
+    r"|[\w.<>]+\(\) (missing \d+ required|takes \d+ positional) .*"
+    r"|it must return .*, not \w+"
+)
 
 
 def mapping_of(function: Callable[[Any], Any], options: MapOptions, *, on_batches: bool) -> Mapping:
@@ -59,13 +69,14 @@ def map_batch(
     for file, start, size in list(origins.by_file()) or [("", 0, 0)]:
         try:
             results = list(_batches(function(batch.slice(start, size).replace_schema_metadata())))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # A function need not expect the empty batch that carries an empty input's columns.
             if not size:
                 return
             line = origins.at(start)[1]
             place = f" on the rows of {file}" * bool(file) + f" from line {line}" * bool(line)
-            raise LoadError(f"The transform raised {_described(error)}{place}.") from error
+            kind = LoadError if isinstance(error, _NOT_THE_ROWS_FAULT) else RowsError
+            raise kind(f"The transform raised {_described(error)}{place}.") from None
         for result in results:
             where = Origins.unknown(len(result), file)
             yield from_arrow(result, where, declared, before, truncate=truncate)
@@ -89,7 +100,7 @@ def map_rows(
                 result = function(row)
                 rows = [result] if type(result) is dict else _rows(result)
             except _NOT_THE_ROWS_FAULT as error:
-                raise LoadError(f"The transform cannot run: {error!s}") from error
+                raise LoadError(f"The transform cannot go on: {_described(error)}") from None
             except Exception as error:
                 problems[number] = Problem("", f"the transform raised {_described(error)}")
             else:
@@ -131,18 +142,27 @@ def _rows(result: Any) -> list[abc.Mapping[str, Any]]:
     return rows
 
 
-def _described(error: Exception) -> str:
+def _described(error: BaseException) -> str:
     """Cites the innermost line of the user's own file. What may be a row's value is quoted."""
-    frames = [
+    # The file's own top level has failed, before it saw any row.
+    at_import = isinstance(error, ImportError) and error.__cause__ and not _frames(error)
+    error = (at_import and error.__cause__) or error
+    frames, place, words = _frames(error), "", set[object]()
+    if own := [frame for frame in frames if frame[0].co_filename == frames[0][0].co_filename]:
+        code, line = own[-1]
+        place, words = f" at {PurePath(code.co_filename).name}:{line}", {*code.co_names}
+        words.update(value for value in code.co_consts if isinstance(value, str))
+    said = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
+    is_name = isinstance(error, NameError | AttributeError | ImportError) and error.name in words
+    is_type = isinstance(error, TypeError) and _OF_TYPES.fullmatch(said)
+    is_of_code = at_import or is_name or is_type or said in words
+    shown = said.translate(NO_QUOTES) if is_of_code else excerpt(said, 300)
+    return f"{type(error).__name__}{place}" + f": {shown}" * bool(said)
+
+
+def _frames(error: BaseException) -> list[tuple[CodeType, int]]:
+    return [
         (frame.f_code, line)
         for frame, line in traceback.walk_tb(error.__traceback__)
-        if not frame.f_globals.get("__name__", "").startswith("beamload.")
+        if not frame.f_globals.get("__name__", "").startswith(("beamload.", "functools", "pyarrow"))
     ]
-    own = [(code, line) for code, line in frames if code.co_filename == frames[0][0].co_filename]
-    said = str(error.args[0] if isinstance(error, KeyError) and error.args else error)
-    if not own:
-        return f"{type(error).__name__}: {excerpt(said, 300)}"
-    code, line = own[-1]
-    is_constant = said in (value for value in code.co_consts if isinstance(value, str))
-    shown = said if is_constant else excerpt(said, 300)
-    return f"{type(error).__name__} at {PurePath(code.co_filename).name}:{line}: {shown}"

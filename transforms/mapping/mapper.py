@@ -23,6 +23,9 @@ from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.files import load_schema
 from beamload.transforms.values.batches import Settled, as_batches
 
+NO_QUOTES = str.maketrans("\"'", "``")
+"""In a message, what stands in quotes passes for a row's value."""
+
 Work = Callable[[Any, Origins, Schema, bool], Iterator[Settled]]
 """Takes rows, their origins, the declared result, and whether to cut nanoseconds."""
 

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beamload.transforms.mapping.mapper import Mapping
+from beamload.transforms.mapping.mapper import NO_QUOTES, Mapping
 from beamload.transforms.options.shaping import ShapeOptions
 from beamload.transforms.options.writing import MapOptions
 from beamload.transforms.records.errors import LoadError, UsageError, excerpt
@@ -37,8 +37,6 @@ _CLOSED = {
 }
 _NOT_OF_A_ROW = (duckdb.OperationalError, duckdb.InternalError, duckdb.FatalException)
 _BEYOND_A_ROW = {"WINDOW": "a window", "SUBQUERY": "a subquery", "PARAMETER": "a parameter"}
-# In a message, what stands in quotes passes for a row's value.
-_NO_QUOTES = str.maketrans("\"'", "``")
 _QUOTED_NAME = re.compile(rb'"((?:[^"]|"")+)"')
 _CONSTANT = re.compile(r"'(?:[^']|'')*'")
 # Arrow would get other values than these types have.
@@ -85,7 +83,7 @@ def _step(option: str, text: str, schema: bytes, truncate: bool) -> "_Step":
         step = kind(option, _with_legal_names(text, columns), columns, empty, truncate)
         step.computed(empty)
     except duckdb.Error as error:
-        cause = _cause(error).partition(": ")[2].translate(_NO_QUOTES).rstrip(".!")
+        cause = _cause(error).partition(": ")[2].translate(NO_QUOTES).rstrip(".!")
         listed = ", ".join(f"{c.name} {c.type_name}" for c in columns[:30])
         raise UsageError(
             f"{option} does not fit the input: {cause}. The input has {listed}. --schema can "
@@ -150,7 +148,7 @@ class _Step:
         rows, problems = pc.indices_nonzero(failed).to_pylist(), Problems()
         column, values = self._subject(tree, batch, rows)
         # A constant may be a hash's salt.
-        reason = f"{self.option} fails at {_CONSTANT.sub('…', sql).translate(_NO_QUOTES)}"
+        reason = f"{self.option} fails at {_CONSTANT.sub('…', sql).translate(NO_QUOTES)}"
         for row, value in zip(rows, values, strict=True):
             problems[row] = Problem(column, f"{reason}: {value or excerpt('an error')}")
         # The cause takes a query of its own.
@@ -200,7 +198,7 @@ class _Require(_Step):
         truth = reduce(pc.and_kleene, computed).fill_null(False)
         rows = pc.indices_nonzero(pc.invert(truth)).to_pylist()
         column, values = self._subject(self.items[0], piece.batch, rows)
-        reason = f"fails --require {self.text.translate(_NO_QUOTES)}"
+        reason = f"fails --require {self.text.translate(NO_QUOTES)}"
         problems = (Problem(column, f"{value or 'it'} {reason}") for value in values)
         return _without(piece, dict(zip(rows, problems, strict=True)))
 
