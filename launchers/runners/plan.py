@@ -1,5 +1,6 @@
 """Works out a launch's exact command, and refuses what cannot work. Starts nothing."""
 
+import os
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
@@ -205,6 +206,9 @@ class Plan:
         if sdk == "python" and runner != "direct" and self.values["environment_type"] == "LOOPBACK":
             # A worker that is stopped also prints tracebacks into the program's output.
             self._supply("environment_cache_millis", KEEP_WORKERS_MILLIS)
+            # gRPC's own resolver adds ::1 to localhost. Beam's workers then take a port that is
+            # free there, and the engine may find a stranger on that of 127.0.0.1.
+            self._variables["GRPC_DNS_RESOLVER"] = os.environ.get("GRPC_DNS_RESOLVER", "native")
         if runner == "direct" or "job_endpoint" in values:
             return
         folder = self.workspace.folder

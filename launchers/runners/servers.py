@@ -1,6 +1,8 @@
 """The servers that a launch starts on this machine: job servers, and a pool of Python workers."""
 
+import errno
 import os
+import secrets
 import socket
 import sys
 from collections import deque
@@ -93,8 +95,16 @@ def serving(
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """Below those that the system hands out, so it is still free when a slow server gets to it."""
+    while True:
+        port = 20_000 + secrets.randbelow(10_000)
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            return port
 
 
 def _check_job_server(runner: str, options: Mapping[str, Any]) -> None:
