@@ -36,8 +36,7 @@ class LoadOperator(BaseOperator):
 
         self._stop, name = threading.Event(), _name_of_tries(context)
         options = {"load_id": name, **self.options, "stop": self._stop}
-        place: dict[str, Any] = {key: options.get(key) for key in ("profile", "config")}
-        if not Place.of(options.get("runner"), (), {}, **place).is_direct:
+        if not Place.of(dict(options)).is_direct:
             # On Dataflow a try then waits for the job of an earlier one.
             beams = options.get("pipeline_options", {})
             flags = spelled(beams) if isinstance(beams, Mapping) else beams

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from beamload.launchers.cli import running
-from beamload.launchers.cli.flags import Sectioned, completing, flags, given
-from beamload.launchers.cli.load import TO_HELP
+from beamload.launchers.cli.flags import flags
 from beamload.launchers.cli.output import print_table, say
 from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, LoadOptions
 from beamload.transforms.options.access import Access
@@ -17,19 +16,18 @@ from beamload.transforms.records.errors import LoadError, plural
 _WIDEST_TABLE = 8
 
 
-@click.command(cls=Sectioned, context_settings=running.SETTINGS)
-@click.argument("words", nargs=-1, metavar="SOURCE...", shell_complete=completing())
-@click.option("--to", metavar="DESTINATION", help=f"Compare with a table in {TO_HELP}")
-@click.option("--table", metavar="NAME", help="Default: the name of the file or folder.")
+@running.command
+@running.sources_argument
+@running.to_flag(required=False, purpose="Compare with a table in ")
+@running.table_flag
 @click.option("--write-schema", metavar="FILE", help="Save the schema, to edit for --schema.")
-@running.running_flags
+@running.launching_flags
 @flags(*LOAD_MODELS, *WAREHOUSE_MODELS, skip=[*LoadOptions.names(), "pushdown"])
 def check(
     words: Sequence[str],
     to: str | None,
     table: str | None,
     write_schema: str | None,
-    runner: str,
     as_json: bool,
     **values: Any,
 ) -> None:
@@ -46,9 +44,7 @@ def check(
     from beamload.transforms import stores
     from beamload.transforms.loading.request import picked
 
-    sources, beam_flags = running.sources_and_beam_flags(words)
-    options = given(values) | running.place_flags()
-    options |= {"runner": runner, "pipeline_options": beam_flags}
+    sources, options = running.sources_and_options(words, values)
     found = None
     try:
         with running.progress_bar():

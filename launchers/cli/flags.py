@@ -1,6 +1,7 @@
 """Command-line flags, derived from the option models."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import reduce
 from typing import Any, TypeVar, get_args, get_origin
 
 import click
@@ -56,16 +57,13 @@ def flags(*models: type[Options], skip: Collection[str] = ()) -> Callable[[Comma
             section = "Writing" if name == "after_sql" else _SECTIONS.get(owner, "Options")
             found[field.alias or name] = field, found.get(field.alias or name, (0, section))[1]
 
-    def decorate(command: Command) -> Command:
-        for name, (field, section) in reversed(found.items()):
-            if name not in skip:
-                settings = _settings(field)
-                command = click.option(flag(name), name, cls=Flag, section=section, **settings)(
-                    command
-                )
-        return command
-
-    return decorate
+    return together(
+        *(
+            click.option(flag(name), name, cls=Flag, section=section, **_settings(field))
+            for name, (field, section) in found.items()
+            if name not in skip
+        )
+    )
 
 
 def completing(choices: Sequence[str] = ()) -> Callable[..., list[CompletionItem]]:
@@ -76,6 +74,11 @@ def completing(choices: Sequence[str] = ()) -> Callable[..., list[CompletionItem
         return offered if choices else [CompletionItem(start, type="file")]
 
     return complete
+
+
+def together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """One decorator for several, in the order of the help."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from beamload.launchers.cli import running
 from beamload.launchers.cli.flags import flags, given
-from beamload.launchers.cli.load import TO_HELP
 from beamload.launchers.cli.output import print_table, say
 from beamload.transforms.options.bigquery import BigQueryAccess
 from beamload.transforms.options.teradata import TeradataOptions
@@ -18,7 +18,7 @@ warehouse_flags = flags(BigQueryAccess, TeradataOptions, skip=_OF_WRITING)
 
 
 @click.command()
-@click.option("--to", required=True, metavar="DESTINATION", help=TO_HELP)
+@running.to_flag()
 @click.option("--table", required=True, metavar="NAME", help="The table.")
 @click.option("--files", is_flag=True, help="List each load's files, and what became of them.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each load.")

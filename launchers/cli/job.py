@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from beamload.launchers.cli.flags import Command, flags, given
+from beamload.launchers.cli.flags import Command, flags, given, together
 from beamload.launchers.cli.output import say
 from beamload.launchers.programs.options import merge
 from beamload.launchers.runners.profiles import read_config
@@ -25,20 +25,15 @@ def job() -> None:
 
 
 def _naming_a_job(*unused: str) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
-        for option in (
-            flags(Following, DataflowAccess, skip=(*unused, "azure_credential", "gcp_delegate_to")),
-            click.option("--json", "as_json", is_flag=True, help="Print the status as JSON."),
-            click.option("--config", metavar="FILE", help="Default: beamload.toml."),
-            click.option("--profile", help="Take the project and region from this profile."),
-            click.option("--region", help="The job's region."),
-            click.option("--project", help="The job's project."),
-            click.argument("job_id"),
-        ):
-            command = option(command)
-        return command
-
-    return decorate
+    return together(
+        click.argument("job_id"),
+        click.option("--project", help="The job's project."),
+        click.option("--region", help="The job's region."),
+        click.option("--profile", help="Take the project and region from this profile."),
+        click.option("--config", metavar="FILE", help="Default: beamload.toml."),
+        click.option("--json", "as_json", is_flag=True, help="Print the status as JSON."),
+        flags(Following, DataflowAccess, skip=(*unused, "azure_credential", "gcp_delegate_to")),
+    )
 
 
 @job.command()

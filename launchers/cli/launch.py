@@ -10,7 +10,6 @@ from beamload.launchers.cli.flags import Sectioned, completing, flags, given
 from beamload.launchers.cli.output import say
 from beamload.launchers.programs.options import parse_options
 from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram, program_at
-from beamload.launchers.runners.engines import RUNNERS
 from beamload.launchers.runners.launch import Launch
 from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.options.access import Access
@@ -33,7 +32,6 @@ class _WithArguments(Sectioned):
 
 @click.command(cls=_WithArguments)
 @click.argument("program", required=False, shell_complete=completing())
-@click.option("--runner", metavar=f"[{'|'.join(RUNNERS)}]", help="Default: direct.")
 @click.option(
     "-o",
     "--option",
@@ -42,17 +40,8 @@ class _WithArguments(Sectioned):
     metavar="KEY[=VALUE]",
     help="A pipeline option, in any SDK's spelling. A repeated key is a list.",
 )
-@click.option("--profile", help="A profile of the config file.")
-@click.option("--config", metavar="FILE", help="The config file. Default: beamload.toml.")
 @click.option("--dry-run", is_flag=True, help="Print the command and each option's origin.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    metavar="SECONDS",
-    help="Cancel the job if it takes longer.",
-)
-@click.option("--json", "as_json", is_flag=True, help="Print the outcome; logs go to stderr.")
-@running.verbosity_flags
+@running.launching_flags
 @flags(PythonProgram, JavaProgram, GoProgram, skip=("file", "jar", "source", "binary"))
 @flags(DataflowSettings, Access, skip=("gcp_delegate_to",))
 def launch(

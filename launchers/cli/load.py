@@ -3,31 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-import click
-
 from beamload.launchers.cli import running
-from beamload.launchers.cli.flags import Sectioned, completing, flags, given
+from beamload.launchers.cli.flags import flags
 from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, ReportOptions
 
-TO_HELP = "FILE.duckdb, bigquery://PROJECT/DATASET or teradata://USER@HOST/DATABASE."
 
-
-@click.command(cls=Sectioned, context_settings=running.SETTINGS)
-@click.argument("words", nargs=-1, metavar="SOURCE...", shell_complete=completing())
-@click.option(
-    "--to", required=True, metavar="DESTINATION", shell_complete=completing(), help=TO_HELP
-)
-@click.option("--table", metavar="NAME", help="Default: the name of the file or folder.")
-@running.running_flags
+@running.command
+@running.sources_argument
+@running.to_flag()
+@running.table_flag
+@running.launching_flags
 @flags(ReportOptions, *LOAD_MODELS, *WAREHOUSE_MODELS)
-def load(
-    words: Sequence[str],
-    to: str,
-    table: str | None,
-    runner: str,
-    as_json: bool,
-    **values: Any,
-) -> None:
+def load(words: Sequence[str], to: str, table: str | None, as_json: bool, **values: Any) -> None:
     """Load files into a table, exactly and once.
 
     \b
@@ -45,7 +32,5 @@ def load(
     from beamload.launchers import load
     from beamload.launchers.cli.reports import show_reports
 
-    sources, beam_flags = running.sources_and_beam_flags(words)
-    options = given(values) | running.place_flags()
-    options |= {"runner": runner, "pipeline_options": beam_flags}
+    sources, options = running.sources_and_options(words, values)
     show_reports(lambda: [load(sources, to, table, **options)], as_json=as_json)

@@ -11,7 +11,10 @@ from beamload.launchers.cli import running
 from beamload.launchers.cli.output import say
 from beamload.launchers.loads.place import Place
 from beamload.launchers.loads.running import run_loads
+from beamload.launchers.loads.watching import run_watch
 from beamload.pipelines.table_load import TableLoad
+from beamload.pipelines.watch import Watch
+from beamload.transforms.loading.watching import line_of
 from beamload.transforms.records.errors import plural, printable
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.schema.files import parse_schema
@@ -24,6 +27,16 @@ def run_and_report(
     loads: Sequence[TableLoad], place: Place, report: str | None, *, as_json: bool
 ) -> None:
     show_reports(lambda: run_loads(loads, place, report), as_json=as_json)
+
+
+def watch_and_report(watch: Watch, place: Place, *, as_json: bool) -> None:
+    def show(report: LoadReport) -> None:
+        if as_json:
+            click.echo(json.dumps(report.as_json()))
+        elif not running.is_quiet() or report.files_set_aside:
+            say(line_of(report))
+
+    run_watch(watch, place, show)
 
 
 def show_reports(run: Callable[[], Sequence[LoadReport]], *, as_json: bool) -> None:

@@ -5,65 +5,63 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from beamload.launchers.cli.flags import Command, Flag, completing
+from beamload.launchers.cli.flags import Command, Flag, Sectioned, completing, given, together
 from beamload.launchers.runners.engines import RUNNERS
-
-if TYPE_CHECKING:
-    from beamload.launchers.loads.place import Place
-
-SETTINGS = {"ignore_unknown_options": True}
-"""Flags that the command lacks are Beam's."""
 
 _log = logging.getLogger("beamload")
 _flag = partial(click.option, cls=Flag, section="Running")
+_DESTINATIONS = "FILE.duckdb, bigquery://PROJECT/DATASET or teradata://USER@HOST/DATABASE."
 
 
-def running_flags(command: Command) -> Command:
-    """The command gets `runner` and `as_json`. The rest are for `place`."""
-
-    def keep(ctx: click.Context, param: click.Parameter, value: Any) -> None:
-        ctx.meta.setdefault(__name__, {})[param.name] = value
-
-    kept = partial(_flag, expose_value=False, callback=keep)
-    options = (
-        _flag(
-            "--runner",
-            default="",
-            metavar=f"[{'|'.join(RUNNERS)}]",
-            shell_complete=completing(RUNNERS),
-            help="Where to run. Beam's own flags pass through. Default: direct, in this process.",
-        ),
-        kept("--profile", metavar="NAME", help="Take the runner and Beam's options from it."),
-        kept("--config", type=click.Path(), help="The profiles' file. Default: beamload.toml."),
-        kept(
-            "--timeout",
-            type=click.FloatRange(0, min_open=True),
-            metavar="SECONDS",
-            help="Cancel the job if it takes longer.",
-        ),
-        _flag("--json", "as_json", is_flag=True, help="Print the report as JSON."),
-        verbosity_flags,
+def to_flag(*, required: bool = True, purpose: str = "") -> Callable[[Command], Command]:
+    text, files = purpose + _DESTINATIONS, completing()
+    return click.option(
+        "--to", required=required, metavar="DESTINATION", shell_complete=files, help=text
     )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
-def verbosity_flags(command: Command) -> Command:
-    def level(level: int, *names: str, help: str) -> Callable[[Command], Command]:
-        def set_level(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
-            if wanted:
-                _log.setLevel(level)
+def _level_flag(level: int, *names: str, help: str) -> Callable[[Any], Any]:
+    def set_level(ctx: click.Context, param: click.Parameter, wanted: bool) -> None:
+        if wanted:
+            _log.setLevel(level)
 
-        return _flag(*names, is_flag=True, expose_value=False, callback=set_level, help=help)
+    return _flag(*names, is_flag=True, expose_value=False, callback=set_level, help=help)
 
-    verbose = level(logging.DEBUG, "-v", "--verbose", help="Show every note, and an engine's log.")
-    quiet = level(logging.WARNING, "-q", "--quiet", help="Show only warnings and errors.")
-    return verbose(quiet(command))
+
+sources_argument = click.argument(
+    "words", nargs=-1, metavar="SOURCE...", shell_complete=completing()
+)
+table_flag = click.option(
+    "--table", metavar="NAME", help="Default: the name of the file or folder."
+)
+launching_flags: Callable[[Any], Any] = together(
+    _flag(
+        "--runner",
+        metavar=f"[{'|'.join(RUNNERS)}]",
+        shell_complete=completing(RUNNERS),
+        help="Where to run. Default: direct.",
+    ),
+    _flag("--profile", metavar="NAME", help="Take the runner and Beam's options from it."),
+    _flag("--config", type=click.Path(), help="The profiles' file. Default: beamload.toml."),
+    _flag(
+        "--timeout",
+        type=click.FloatRange(0, min_open=True),
+        metavar="SECONDS",
+        help="Cancel the job if it takes longer.",
+    ),
+    _flag("--json", "as_json", is_flag=True, help="Print the outcome as JSON."),
+    _level_flag(logging.DEBUG, "-v", "--verbose", help="Show every note, and an engine's log."),
+    _level_flag(logging.WARNING, "-q", "--quiet", help="Show only warnings and errors."),
+)
+command = click.command(
+    cls=Sectioned,
+    context_settings={"ignore_unknown_options": True},
+    epilog="Beam's own flags pass through.",
+)
 
 
 def is_quiet() -> bool:
@@ -74,23 +72,13 @@ def is_verbose() -> bool:
     return _log.level == logging.DEBUG
 
 
-def place_flags() -> dict[str, Any]:
-    """The profile, its file and the time-out."""
-    return dict(click.get_current_context().meta.get(__name__, {}))
-
-
-def place(runner: str, beam_flags: list[str], values: dict[str, Any], to: str = "") -> "Place":
-    from beamload.launchers.loads.place import Place
-
-    return Place.of(runner, beam_flags, values, to, known_flags=own_flags(), **place_flags())
-
-
 def own_flags() -> list[str]:
-    context = click.get_current_context(silent=True)
-    return [name for param in context.command.params for name in param.opts] if context else []
+    return [name for param in click.get_current_context().command.params for name in param.opts]
 
 
-def sources_and_beam_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
+def sources_and_options(
+    words: Sequence[str], values: dict[str, Any]
+) -> tuple[list[str], dict[str, Any]]:
     """The sources come before Beam's flags, since a word after one may be its value."""
     split = next((n for n, word in enumerate(words) if word.startswith("-")), len(words))
     if not split and words:
@@ -102,7 +90,7 @@ def sources_and_beam_flags(words: Sequence[str]) -> tuple[list[str], list[str]]:
         raise click.NoSuchOption(name, possibilities=difflib.get_close_matches(name, own_flags()))
     if not split:
         raise click.UsageError("Give a SOURCE: a file, a folder or a pattern.")
-    return list(words[:split]), list(words[split:])
+    return list(words[:split]), given(values) | {"pipeline_options": list(words[split:])}
 
 
 @contextmanager

@@ -4,17 +4,22 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.output import print_table, say
+from beamload.launchers.programs.signals import signals_as_exits
 from beamload.launchers.runners.settings import DataflowAccess, FlexSettings
 from beamload.pipelines.templates import TEMPLATES, template_named
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import flag
 from beamload.transforms.records.errors import UsageError, printable
+
+if TYPE_CHECKING:
+    from beamload.launchers.loads.parameters import Wanted
+    from beamload.launchers.runners.dataflow import DataflowJob
 
 
 @click.group()
@@ -92,7 +97,10 @@ def run(
     as_json: bool,
     **values: Any,
 ) -> None:
-    """Launch a template on Dataflow and wait for it. Ctrl-C cancels the job."""
+    """Launch a template on Dataflow and wait for it, or for a watch to run. Ctrl-C cancels it."""
+    from beamload.launchers.cli.reports import show_reports
+    from beamload.launchers.loads.flex import FlexLaunch
+    from beamload.launchers.loads.parameters import Wanted
     from beamload.transforms.loading.request import picked
 
     parameters, values = _parameters(parameter), given(values)
@@ -100,70 +108,62 @@ def run(
     if local:
         if stray := sorted(values.keys() & Access.names()):
             raise UsageError(f"{flag(stray[0])} is for the launch. For the load, give it with -p.")
-        return _rehearse(name, parameters, settings.project, dry_run, as_json)
-    if dry_run:
-        from beamload.launchers.loads.flex import launch_request
-
-        request = launch_request(name, parameters, settings)
-        return click.echo(json.dumps(request, indent=None if as_json else 2))
+        wanted = Wanted.rehearsed(template_named(name), parameters, settings.project)
+        return _foretell(wanted, as_json) if dry_run else _run_here(wanted, [], as_json)
     access = DataflowAccess.of(**picked(DataflowAccess, values))
-    return _launch(name, parameters, settings, access, detach, as_json)
+    launch = FlexLaunch(name, parameters, settings)
+    if dry_run:
+        return click.echo(json.dumps(launch.request, indent=None if as_json else 2))
+    if not (reports := launch.settled_here()):
+        return _follow(launch.start(access), bool(launch.wanted.watch), detach, as_json)
+    if as_json:
+        return click.echo(json.dumps({"id": None, "state": "skipped", "console_url": None}))
+    show_reports(lambda: reports, as_json=False)
+    return say("No job was started.")
 
 
-def _rehearse(
-    name: str, parameters: dict[str, str], project: str | None, dry_run: bool, as_json: bool
-) -> None:
-    from beamload.launchers.cli.reports import run_and_report
-    from beamload.launchers.loads.parameters import rehearsal_of
-    from beamload.launchers.loads.place import Place
+@template.command(hidden=True, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1)
+def entry(arguments: Sequence[str]) -> None:
+    """The image's entry point. With --template_location it writes the job; without, it runs it."""
+    from beamload.launchers.loads.parameters import sorted_out
 
-    loads, lacked = rehearsal_of(template_named(name), parameters, project)
-    if lacked:
-        click.echo(f"Left out, since DuckDB has no such option: {', '.join(lacked)}.", err=True)
-    if not dry_run:
-        return run_and_report(loads, Place(), parameters.get("report") or None, as_json=as_json)
-    for load in loads:
-        plan = {"sources": load.request.sources, "table": load.request.warehouse.name}
-        text = f"Would load {', '.join(plan['sources'])} into {plan['table']}."
-        click.echo(json.dumps(plan) if as_json else printable(text))
-    return None
-
-
-def run_arguments(arguments: Sequence[str]) -> None:
-    """With `--template_location` it writes the job and returns; without, it runs it here."""
-    from beamload.launchers.cli.reports import run_and_report
-    from beamload.launchers.loads.parameters import Launched
-    from beamload.launchers.loads.place import Place
-
-    loads, report, beam_flags, writes_job = Launched.of(arguments)
-    if writes_job:
+    wanted, beam_flags = sorted_out(arguments)
+    if any(each.startswith("--template_location=") for each in beam_flags):
         from beamload.launchers.loads.own_pipeline import write_flex_job
 
-        return write_flex_job(loads, report, beam_flags)
-    flags = [flag for flag in beam_flags if not flag.startswith("--project=")]
-    return run_and_report(loads, Place("direct", flags), report, as_json=False)
+        return write_flex_job(wanted, beam_flags)
+    return _run_here(wanted, [f for f in beam_flags if not f.startswith("--project=")], False)
 
 
-def _launch(
-    name: str,
-    parameters: dict[str, str],
-    settings: FlexSettings,
-    access: DataflowAccess,
-    detach: bool,
-    as_json: bool,
-) -> None:
-    from beamload.launchers.loads.flex import run_template
-    from beamload.launchers.programs.signals import signals_as_exits
+def _foretell(wanted: "Wanted", as_json: bool) -> None:
+    for load in wanted.loads:
+        sources, table = load.request.sources, load.request.warehouse.name
+        if as_json:
+            click.echo(json.dumps({"sources": sources, "table": table}))
+        else:
+            say(f"Would load {', '.join(sources)} into {table}.")
 
+
+def _run_here(wanted: "Wanted", beam_flags: list[str], as_json: bool) -> None:
+    from beamload.launchers.cli.reports import run_and_report, watch_and_report
+    from beamload.launchers.loads.place import Place
+
+    place = Place("direct", beam_flags)
+    if wanted.watch:
+        return watch_and_report(wanted.watch, place, as_json=as_json)
+    return run_and_report(wanted.loads, place, wanted.report, as_json=as_json)
+
+
+def _follow(job: "DataflowJob", streams: bool, detach: bool, as_json: bool) -> None:
     def show(line: str) -> None:
         click.echo(printable(line), err=as_json)
 
-    job = run_template(name, parameters, settings, access)
     with signals_as_exits():
         try:
             show(f"Dataflow job {job.id}: {job.console_url}")
             if not detach:
-                job.wait(on_line=show)
+                job.wait(on_line=show, until="running" if streams else None)
         except (KeyboardInterrupt, SystemExit):
             show(f"Dataflow job {job.id} is {job.cancel().state}.")
             raise

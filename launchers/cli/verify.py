@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from beamload.launchers.cli import running
 from beamload.launchers.cli.flags import flags, given
 from beamload.launchers.cli.history import warehouse_flags
-from beamload.launchers.cli.load import TO_HELP
 from beamload.launchers.cli.output import say
 from beamload.transforms.options.listing import ListOptions
 from beamload.transforms.records.errors import LoadError, plural
@@ -18,8 +18,8 @@ _MOST_FILES = 100
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.option("--to", required=True, metavar="DESTINATION", help=TO_HELP)
-@click.option("--table", metavar="NAME", help="Default: the name of the file or folder.")
+@running.to_flag()
+@running.table_flag
 @click.option("--archive-to", metavar="FOLDER", help="The loads' archive, which is not listed.")
 @click.option("--json", "as_json", is_flag=True, help="Print the answer as JSON.")
 @flags(ListOptions)

@@ -1,28 +1,21 @@
 """`beamload watch`."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
-import click
-
 from beamload.launchers.cli import running
-from beamload.launchers.cli.flags import Sectioned, completing, flags, given
-from beamload.launchers.cli.load import TO_HELP
-from beamload.launchers.cli.output import say
+from beamload.launchers.cli.flags import flags
 from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, ReportOptions
 from beamload.transforms.options.watching import ONLY_FOR_A_LOAD, WatchOptions
 
 
-@click.command(cls=Sectioned, context_settings=running.SETTINGS)
-@click.argument("words", nargs=-1, metavar="SOURCE...", shell_complete=completing())
-@click.option("--to", required=True, metavar="DESTINATION", help=TO_HELP)
-@click.option("--table", metavar="NAME", help="Default: the name of the file or folder.")
-@running.running_flags
+@running.command
+@running.sources_argument
+@running.to_flag()
+@running.table_flag
+@running.launching_flags
 @flags(WatchOptions, ReportOptions, *LOAD_MODELS, *WAREHOUSE_MODELS, skip=ONLY_FOR_A_LOAD)
-def watch(
-    words: Sequence[str], to: str, table: str | None, runner: str, as_json: bool, **values: Any
-) -> None:
+def watch(words: Sequence[str], to: str, table: str | None, as_json: bool, **values: Any) -> None:
     """Load files as they arrive, each exactly once, until SIGTERM or Ctrl-C.
 
     \b
@@ -31,17 +24,10 @@ def watch(
 
     Here --if-bad-file and --if-no-files are skip by default, and --min-age is 5s except in GCS.
     """
-    from beamload.launchers.loads.watching import run_watch
+    from beamload.launchers.cli.reports import watch_and_report
+    from beamload.launchers.loads.place import Place
     from beamload.pipelines.watch import Watch
-    from beamload.transforms.loading.watching import line_of
 
-    (sources, beam_flags), options = running.sources_and_beam_flags(words), given(values)
-    place = running.place(runner, beam_flags, options, to)
-
-    def show(report: Any) -> None:
-        if as_json:
-            click.echo(json.dumps(report.as_json()))
-        elif not running.is_quiet() or report.files_set_aside:
-            say(line_of(report))
-
-    run_watch(Watch.of(sources, to, table, **options), place, show)
+    sources, options = running.sources_and_options(words, values)
+    place = Place.of(options, to, running.own_flags())
+    watch_and_report(Watch.of(sources, to, table, **options), place, as_json=as_json)

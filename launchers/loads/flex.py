@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,12 @@ from typing import Any
 from google.cloud import dataflow_v1beta3 as api
 from google.protobuf.json_format import ParseError
 
-from beamload.launchers.loads.parameters import loads_of
+from beamload.launchers.loads.parameters import Wanted
+from beamload.launchers.loads.place import Place
 from beamload.launchers.loads.placement import Needs, check_placement
+from beamload.launchers.loads.running import are_idle, run_loads
 from beamload.launchers.loads.worker_package import build_wheel
+from beamload.launchers.programs.processes import Steps
 from beamload.launchers.runners import job_names
 from beamload.launchers.runners.dataflow import Dataflow, DataflowJob
 from beamload.launchers.runners.settings import DataflowAccess, FlexSettings
@@ -22,7 +26,8 @@ from beamload.pipelines.templates import Template, template_named
 from beamload.transforms import stores
 from beamload.transforms.cloud.google_calls import explained, retried
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import LoadError, UsageError
+from beamload.transforms.records.errors import BeamloadError, LoadError, UsageError
+from beamload.transforms.records.report import LoadReport
 
 _CONTEXT = ("Dockerfile", "constraints.txt", "main.py")
 
@@ -69,33 +74,63 @@ def write_spec(name: str, image: str, uri: str, access: Access) -> None:
     stores.write_bytes(uri, f"{text}\n".encode(), access)
 
 
-def launch_request(
-    name: str, parameters: Mapping[str, str], settings: FlexSettings
-) -> dict[str, Any]:
-    """Checks the parameters, and gives what Dataflow would be sent."""
-    template = template_named(name)
-    parameters = {key: value for key, value in parameters.items() if value}
-    if not (settings.project and settings.region):
-        raise UsageError("Give --project and --region, or rehearse here with --local.")
-    if bool(settings.spec) == bool(settings.image):
-        raise UsageError("Give --spec or --image: `beamload template build` makes both.")
-    loads = loads_of(template, parameters, settings.project)
-    check_placement(Needs.of(loads, parameters.get("report")), "dataflow", {})
-    template.check_patterns(parameters)
+class FlexLaunch:
+    """A launch of a template, with its parameters checked."""
 
-    stem = job_names.valid_name(settings.job_name or name)
-    job_name = stem if settings.exact_name else job_names.unique(stem)
-    launch: dict[str, Any] = {"jobName": job_name, "parameters": parameters}
-    launch["environment"] = settings.runtime_environment()
-    if settings.image:
-        launch["containerSpec"] = container_spec(template, settings.image)
-    else:
-        launch["containerSpecGcsPath"] = settings.spec
-    try:
-        api.LaunchFlexTemplateParameter.from_json(json.dumps(launch))
-    except ParseError as error:
-        raise UsageError(f"--environment: {str(error).splitlines()[0]}") from None
-    return launch
+    def __init__(self, name: str, parameters: Mapping[str, str], settings: FlexSettings) -> None:
+        self._name, self._settings, template = name, settings, template_named(name)
+        parameters = {key: value for key, value in parameters.items() if value}
+        if not (settings.project and settings.region):
+            raise UsageError("Give --project and --region, or rehearse here with --local.")
+        if bool(settings.spec) == bool(settings.image):
+            raise UsageError("Give --spec or --image: `beamload template build` makes both.")
+        self.wanted = Wanted.of(template, parameters, settings.project)
+        check_placement(Needs.of(self.wanted.loads, self.wanted.report), "dataflow", {})
+        template.check_patterns(parameters)
+
+        stem = job_names.valid_name(settings.job_name or name)
+        self.request: dict[str, Any] = {
+            "jobName": stem if settings.exact_name else job_names.unique(stem),
+            "parameters": parameters,
+            "environment": settings.runtime_environment(),
+        }
+        if settings.image:
+            self.request["containerSpec"] = container_spec(template, settings.image)
+        else:
+            self.request["containerSpecGcsPath"] = settings.spec
+        try:
+            self._parsed = api.LaunchFlexTemplateParameter.from_json(json.dumps(self.request))
+        except ParseError as error:
+            raise UsageError(f"--environment: {str(error).splitlines()[0]}") from None
+
+    def settled_here(self) -> list[LoadReport]:
+        """The reports, if nothing is new and this machine can do the little that is left."""
+        loads, report, watch = self.wanted
+        # SQL is for the workers' account to run.
+        has_work = watch or any(load.options.after_sql or load.job_sql for load in loads)
+        with suppress(BeamloadError):
+            if not has_work and are_idle(loads, Steps(print)):
+                return run_loads(loads, Place(), report)
+        return []
+
+    def start(self, access: DataflowAccess | None) -> DataflowJob:
+        settings, parsed = self._settings, self._parsed
+        dataflow = Dataflow(str(settings.project), str(settings.region), access)
+        client = dataflow.client(api.FlexTemplatesServiceClient)
+        tried = False
+
+        def start() -> str:
+            nonlocal tried
+            # The reply to a launch that succeeded may have been lost.
+            for job in dataflow.recent_jobs(active_only=True) if tried else ():
+                if job.name == parsed.job_name:
+                    return job.id
+            tried = True
+            return str(dataflow.call(client.launch_flex_template, launch_parameter=parsed).job.id)
+
+        with explained(f"launch {self._name}"):
+            job_id = retried(start)
+        return DataflowJob(dataflow.project, dataflow.region, job_id, access, settings)
 
 
 def run_template(
@@ -105,22 +140,4 @@ def run_template(
     access: DataflowAccess | None = None,
 ) -> DataflowJob:
     """Checks the parameters and launches the template. It does not wait for the job."""
-    parsed = api.LaunchFlexTemplateParameter.from_json(
-        json.dumps(launch_request(name, parameters, settings))
-    )
-    dataflow = Dataflow(str(settings.project), str(settings.region), access)
-    client = dataflow.client(api.FlexTemplatesServiceClient)
-    tried = False
-
-    def start() -> str:
-        nonlocal tried
-        # The reply to a launch that succeeded may have been lost.
-        for job in dataflow.recent_jobs(active_only=True) if tried else ():
-            if job.name == parsed.job_name:
-                return job.id
-        tried = True
-        return str(dataflow.call(client.launch_flex_template, launch_parameter=parsed).job.id)
-
-    with explained(f"launch {name}"):
-        job_id = retried(start)
-    return DataflowJob(dataflow.project, dataflow.region, job_id, access, settings)
+    return FlexLaunch(name, parameters, settings).start(access)

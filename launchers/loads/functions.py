@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack
 from beamload.launchers.loads.arguments import Arguments
 from beamload.launchers.loads.place import Place, spelled
 from beamload.launchers.loads.running import run_check, run_loads
-from beamload.pipelines.options import LOAD_MODELS, WAREHOUSE_MODELS, LoadOptions
+from beamload.pipelines.options import LoadOptions
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms.loading.checking import Check
 from beamload.transforms.loading.request import Location, Sources
@@ -17,8 +17,6 @@ from beamload.transforms.records.errors import BeamloadError, LoadError, UsageEr
 from beamload.transforms.records.report import LoadReport
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_PLACE = ("profile", "config", "timeout", "stop")
 
 
 def _with_options_shown(function: Function) -> Function:
@@ -83,12 +81,10 @@ def check(
 def _sorted_out(options: Arguments, to: Location | None) -> tuple[Place, dict[str, Any]]:
     """As on the command line, an option that is not ours is Beam's."""
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    runner, beams = given.pop("runner", None), given.pop("pipeline_options", {})
-    rest = {name: given.pop(name) for name in _PLACE if name in given}
-    ours = {name for model in (*LOAD_MODELS, *WAREHOUSE_MODELS) for name in model.names()}
-    values = {name: given.pop(name) for name in ours & given.keys()}
-    flags = [*(spelled(beams) if isinstance(beams, Mapping) else beams), *spelled(given)]
-    known = map(
-        flag, [*ours, *_PLACE, "to", "table", "runner", "report", "json", "verbose", "quiet"]
-    )
-    return Place.of(runner, flags, values, fspath(to or ""), known_flags=[*known], **rest), values
+    values = {name: given.pop(name) for name in Arguments.__annotations__ if name in given}
+    known = [*Arguments.__annotations__, "to", "table", "report", "json", "verbose", "quiet"]
+    if given:
+        beams = values.get("pipeline_options", {})
+        is_mapping = isinstance(beams, Mapping)
+        values["pipeline_options"] = {**beams, **given} if is_mapping else [*beams, *spelled(given)]
+    return Place.of(values, fspath(to or ""), [*map(flag, known)]), values

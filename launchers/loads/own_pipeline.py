@@ -16,6 +16,7 @@ from apache_beam.runners.runner import PipelineState
 
 from beamload.launchers.loads.apart import run_apart
 from beamload.launchers.loads.failures import own_error
+from beamload.launchers.loads.parameters import Wanted
 from beamload.launchers.loads.place import Place
 from beamload.launchers.loads.placement import (
     Needs,
@@ -29,10 +30,9 @@ from beamload.launchers.programs.processes import LAST_LINES, Steps
 from beamload.launchers.runners import job_names, servers
 from beamload.launchers.runners.cluster_watch import ClusterWatch
 from beamload.launchers.runners.engine_log import EngineLog
-from beamload.launchers.runners.engines import KEEP_WORKERS_MILLIS, runner_name
+from beamload.launchers.runners.engines import KEEP_WORKERS_MILLIS
 from beamload.launchers.runners.flink import MORE_BUFFERS
 from beamload.launchers.runners.settings import DataflowAccess, DataflowSettings, Following
-from beamload.pipelines.table_load import TableLoad
 from beamload.transforms.loading.request import picked
 from beamload.transforms.loading.sequence import cores
 from beamload.transforms.options.access import Access
@@ -44,8 +44,7 @@ _BEAM_RUNNERS = {"direct": "FnApiRunner", "dataflow": "DataflowRunner"}
 _LARGEST_GRAPH = 10 * 10**6
 _SPARK_PATIENCE_SECONDS = 120
 _FLINK_TRIES = 3
-# Flink goes on using a task manager that it has lost, until two heartbeats have failed.
-_FLINK_PAUSE_SECONDS = 30
+_OUTAGE_SECONDS = 30
 _NOISE = (
     "Traceback (most recent call last)",
     "[while running '",
@@ -58,9 +57,8 @@ _NOISE = (
 
 def run_pipeline(build: Build, needs: Needs, place: Place, steps: Steps) -> None:
     """Builds a graph and runs it to its end. Whatever ends the wait for it cancels it."""
-    runner = runner_name(place.runner)
     check_values(place.flags)
-    job = _Job(build, needs, place)
+    job, runner = _Job(build, needs, place), place.runner
     with _without_beams_noise(), ExitStack() as stack:
         if runner == "direct":
             return run_apart(lambda: _run_here(job.built()), steps)
@@ -72,14 +70,18 @@ def run_pipeline(build: Build, needs: Needs, place: Place, steps: Steps) -> None
         return _run_portably(job, steps, workspace, stack)
 
 
-def write_flex_job(
-    loads: Sequence[TableLoad], report: str | None, beam_flags: Sequence[str]
-) -> None:
+def write_flex_job(wanted: Wanted, beam_flags: Sequence[str]) -> None:
     """Writes the job for Dataflow's Flex launcher, whose flags are not ours to refuse."""
     from beamload.pipelines.load import build
 
-    graph = partial(build, loads=loads, report_uris=[report] if report else [])
-    job = _Job(graph, Needs.of(loads, report), Place("dataflow", beam_flags))
+    loads, report, watch = wanted
+    graph = (
+        watch.build
+        if watch
+        else partial(build, loads=loads, report_uris=[report] if report else [])
+    )
+    flags = [*beam_flags, "--streaming"] if watch else beam_flags
+    job = _Job(graph, Needs.of(loads, report), Place("dataflow", flags))
     check_placement(job.needs, "dataflow", job.options)
     with tempfile.TemporaryDirectory(prefix="beamload-") as workspace:
         # A template's spec names its image for the workers, but a launch may drop that.
@@ -93,8 +95,8 @@ class _Job:
 
     def __init__(self, build: Build, needs: Needs, place: Place) -> None:
         self._build, self.needs, self.place = build, needs, place
-        self.runner, self._flags, given = runner_name(place.runner), place.flags, place.options
-        self.supplied = implied_options(self.runner, given, needs)
+        self.runner, self._flags, given = place.runner, place.flags, place.options
+        self.supplied = implied_options(place, needs)
         if self.runner == "direct":
             # Beam's `in_memory` mode gives each worker a thread too. `multi_threading` adds only
             # gRPC servers, which listen on every address and serve this machine's files to anyone.
@@ -233,8 +235,8 @@ def _run_portably(job: _Job, steps: Steps, workspace: Path, stack: ExitStack) ->
                 message = f"The job failed on {job.runner}: {cause}"
                 raise error or LoadError(f"{message}\n{log.keep()}") from None
             steps.say(f"The job failed, and will be tried again: {cause.splitlines()[-1]}")
-            steps.pause(_FLINK_PAUSE_SECONDS)
-            watch.flink.check_room(options, shuffles)
+            steps.pause(_OUTAGE_SECONDS if error else 0)
+            watch.flink.wait_for_room(options, shuffles, steps)
 
 
 def _servers(job: _Job, watch: ClusterWatch, workspace: Path) -> list[servers.Server]:

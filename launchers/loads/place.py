@@ -6,16 +6,16 @@ import re
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from beamload.launchers.programs.known_options import flags_of, near_miss, options_of
 from beamload.launchers.programs.options import merge, option_name
 from beamload.launchers.programs.python_spelling import PythonSpelling
-from beamload.launchers.runners.engines import is_direct, runner_name
 from beamload.launchers.runners.profiles import Merged, Section, read_config
 from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.records.errors import UsageError
+
+OPTIONS = ("runner", "pipeline_options", "profile", "config", "timeout", "stop")
 
 _log = logging.getLogger("beamload")
 
@@ -32,38 +32,34 @@ class Place:
     dataflow: DataflowSettings | None = None
 
     @classmethod
-    def of(
-        cls,
-        runner: str | None,
-        beam_flags: Sequence[str],
-        values: dict[str, Any],
-        to: str = "",
-        *,
-        profile: str | None = None,
-        config: str | Path | None = None,
-        **rest: Any,
-    ) -> "Place":
-        """Takes `project` out of `values` if only Dataflow needs it: one flag serves BigQuery too.
+    def of(cls, values: dict[str, Any], to: str = "", known_flags: Collection[str] = ()) -> "Place":
+        """Takes its own options out of `values`, and `project` if only Dataflow needs that.
 
         The config file is read only on request, so that a load does not depend on its folder.
         """
+        runner, given, profile, config, timeout, stop = (values.pop(n, None) for n in OPTIONS)
+        if isinstance(given, str):
+            raise UsageError("pipeline_options takes a dict, or a list of flags.")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise UsageError("timeout takes a number of seconds above 0.")
+        beam_flags = spelled(given) if isinstance(given, Mapping) else [*(given or ())]
         base, chosen = read_config(config, profile) if profile or config else ([], [])
         layers, settings, runner = Merged.of(
             [*base, *chosen, Section("this call", {"runner": runner} if runner else {})]
         )
         if runner == "dataflow" and "project" in values:
-            beam_flags = [*beam_flags, f"--project={values['project']}"]
+            beam_flags.append(f"--project={values['project']}")
             if not to.lower().startswith("bigquery://"):
                 del values["project"]
         options = merge(layers)
         for name in ("runner", *cls(runner, beam_flags).options):
             options.pop(name, None)
         flags = spelled({n: options[n].value for n in options if _suits_a_load(n, runner)})
-        return cls(runner, [*flags, *beam_flags], dataflow=settings, **rest)
+        return cls(runner, [*flags, *beam_flags], known_flags, timeout, stop, settings)
 
     @property
     def is_direct(self) -> bool:
-        return is_direct(self.runner)
+        return self.runner == "direct"
 
     @property
     def needs_beam(self) -> bool:
@@ -93,7 +89,7 @@ class Place:
         return bool(self.options.keys() & {"template_location", "dry_run"})
 
     def refuse_unknown_flags(self) -> None:
-        runner = runner_name(self.runner)
+        runner = self.runner
         if "dry_run" in self.options and runner != "dataflow":
             raise UsageError("There is no --dry-run. `beamload check` rehearses a load.")
         if "template_location" in self.options and runner != "dataflow":
@@ -103,7 +99,7 @@ class Place:
         for flag in sorted({f"--{name}" for name, _ in flag_pairs(self.flags)} - beams):
             dashed = flag.replace("_", "-")
             names = {name.replace("_", "-"): name for name in (*beams, *self.known_flags)}
-            close = difflib.get_close_matches(dashed, names, n=1, cutoff=0.7)
+            close = difflib.get_close_matches(dashed, names.keys() - {dashed}, n=1, cutoff=0.7)
             if not _is_new_in_beam(flag):
                 advice = f"Did you mean {names[close[0]]}?" if close else "See --help."
                 raise UsageError(

@@ -9,7 +9,6 @@ from beamload.launchers.runners.engines import (
     check_runner_options,
     default_environment,
     engine_is_local,
-    runner_name,
     workers_are_contained,
 )
 from beamload.pipelines.table_load import TableLoad
@@ -58,20 +57,19 @@ def workers_are_here(runner: str, options: Mapping[str, Any]) -> bool:
 def check_place(place: Place, needs: Needs) -> None:
     """Refuses whatever cannot work, before anything is started or downloaded."""
     place.refuse_unknown_flags()
-    runner = runner_name(place.runner)
-    options = place.options | implied_options(runner, place.options, needs)
-    check_placement(needs, runner, options)
-    check_runner_options(runner, options)
+    options = place.options | implied_options(place, needs)
+    check_placement(needs, place.runner, options)
+    check_runner_options(place.runner, options)
 
 
 def sees_what_workers_see(place: Place, needs: Needs) -> bool:
     """On a cluster's machines, a path may be a mount that this machine lacks."""
-    runner = runner_name(place.runner)
-    options = place.options | implied_options(runner, place.options, needs)
-    return workers_are_here(runner, options) or not any(map(stores.is_local, needs.locations))
+    options = place.options | implied_options(place, needs)
+    return workers_are_here(place.runner, options) or not any(map(stores.is_local, needs.locations))
 
 
-def implied_options(runner: str, given: Mapping[str, Any], needs: Needs) -> dict[str, Any]:
+def implied_options(place: Place, needs: Needs) -> dict[str, Any]:
+    runner, given = place.runner, place.options
     if runner == "dataflow":
         staging = (needs.stagings[0] or "").rstrip("/")
         is_implied = staging.startswith("gs://") and not given.get("temp_location")

@@ -35,6 +35,7 @@ def run_loads(loads: Sequence[TableLoad], place: Place, report: str | None) -> l
 
     A job that is only written gives none.
     """
+    loads = [load.beside(report) for load in loads]
     access, runs, done = loads[0].request.reading, list[Run](), list[LoadReport]()
     kept = [report] if report else []
 
@@ -74,7 +75,8 @@ def run_loads(loads: Sequence[TableLoad], place: Place, report: str | None) -> l
                 needs = Needs.of(loads, report)
                 if place.needs_beam:
                     check_place(place, needs)
-                if not place.needs_beam or _are_idle(loads, needs, place, steps):
+                may_look = not place.only_writes_job and sees_what_workers_see(place, needs)
+                if not place.needs_beam or (may_look and are_idle(loads, steps)):
                     return run_apart(here, steps)
                 from beamload.launchers.loads.own_pipeline import run_pipeline
 
@@ -128,11 +130,9 @@ def _steps(place: Place, advice: str = "") -> Iterator[Steps]:
         raise LoadError(f"The job {why}was cancelled.{advice}") from None
 
 
-def _are_idle(loads: Sequence[TableLoad], needs: Needs, place: Place, steps: Steps) -> bool:
+def are_idle(loads: Sequence[TableLoad], steps: Steps) -> bool:
     """A job that would find nothing new is not worth starting. In doubt, it is started."""
-    if place.only_writes_job or not sees_what_workers_see(place, needs):
-        return False
-    briefly = Steps(steps.say, steps.stopping, min(_LOOK_SECONDS, place.timeout or _LOOK_SECONDS))
+    briefly = Steps(steps.say, steps.stopping, min(_LOOK_SECONDS, steps.timeout or _LOOK_SECONDS))
     try:
         return run_apart(lambda: all(load.is_idle() for load in loads), briefly)
     except Exception as error:

@@ -115,7 +115,7 @@ class Steps:
         stopping: threading.Event | None = None,
         timeout: float | None = None,
     ) -> None:
-        self.say, self.stopping = say, stopping or threading.Event()
+        self.say, self.stopping, self.timeout = say, stopping or threading.Event(), timeout
         self._deadline = time.monotonic() + (timeout or math.inf)
 
     def pause(self, seconds: float = _TICK_SECONDS) -> None:

@@ -171,11 +171,14 @@ class DataflowJob:
                 yield from message.message_text.splitlines()
 
     def wait(
-        self, timeout: float | None = None, on_line: Callable[[str], object] = lambda line: None
+        self,
+        timeout: float | None = None,
+        on_line: Callable[[str], object] = lambda line: None,
+        until: str | None = None,
     ) -> JobStatus:
-        """Follows the job to its end. `LoadError` if it fails; `TimeoutError` leaves it running."""
+        """To its end, or that state. `LoadError` if it fails; `TimeoutError` leaves it running."""
         start = time.monotonic()
-        while not (status := self.poll(on_line)).ended:
+        while not (status := self.poll(on_line)).ended and status.state != until:
             time.sleep(self._pause(start, timeout, status))
         return self._checked(status)
 

@@ -31,10 +31,6 @@ def runner_name(runner: str) -> str:
     return name
 
 
-def is_direct(runner: str) -> bool:
-    return runner_name(runner) == "direct"
-
-
 def flink_cluster(options: Mapping[str, Any]) -> str | None:
     """The address of the Flink cluster, unless the engine is to be embedded."""
     master = str(options.get("flink_master") or "[auto]")

@@ -3,11 +3,13 @@
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 
 import requests
 
+from beamload.launchers.programs.processes import Steps
 from beamload.transforms.cloud.retries import retried
 from beamload.transforms.records.errors import LoadError, plural
 
@@ -19,6 +21,7 @@ ENDED = ("FINISHED", "FAILED", "CANCELED")
 
 _TIMEOUT_SECONDS = 30
 _STARVED_SECONDS = 45
+_RECOVERY_SECONDS = 60
 _BUFFER_BYTES = 32 * 1024
 
 
@@ -78,6 +81,21 @@ class Flink:
                 f"The job needs at least {sizes[0][0]:,} network buffers on a task manager, and "
                 f"those at {self._url} have {sizes[0][1] // _BUFFER_BYTES:,}. {MORE_BUFFERS}"
             )
+
+    def wait_for_room(self, options: Mapping[str, Any], shuffles: int, steps: Steps) -> None:
+        """Flink goes on using a task manager that it has lost, until two heartbeats have failed."""
+        deadline, stale = time.monotonic() + _RECOVERY_SECONDS, self._heartbeats()
+        while time.monotonic() < deadline:
+            steps.pause(1)
+            with suppress(LoadError):
+                if stale.isdisjoint(self._heartbeats()):
+                    return self.check_room(options, shuffles)
+        return self.check_room(options, shuffles)
+
+    def _heartbeats(self) -> set[tuple[str, int]]:
+        # Despite its name, it is the time of the last one.
+        managers = self._ask("taskmanagers")["taskmanagers"]
+        return {(manager["id"], manager["timeSinceLastHeartbeat"]) for manager in managers}
 
     def check_not_starved(self, job: Mapping[str, Any]) -> None:
         """A task that cannot get its buffers neither starts nor fails, and only its stack tells."""

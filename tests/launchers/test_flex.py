@@ -9,10 +9,11 @@ import pytest
 from apache_beam.portability.api import beam_runner_api_pb2
 from google.cloud import dataflow_v1beta3 as api
 
-from beamload.launchers.cli.template import run_arguments
 from beamload.launchers.loads import flex
 from beamload.launchers.programs.known_options import flags_of
+from beamload.pipelines.table_load import TableLoad
 from beamload.pipelines.templates import TEMPLATES
+from beamload.pipelines.watch import Watch
 from tests.launchers.dataflow_server import Refusal
 from tests.samples import ROWS, sample
 from tests.support import beamload
@@ -76,7 +77,10 @@ def test_a_failed_build_writes_no_spec(write, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def launch(dataflow):
+def launch(dataflow, monkeypatch, request):
+    if "gcs" not in request.fixturenames:
+        monkeypatch.setattr(TableLoad, "is_idle", lambda load: False)
+
     def start(query, body):
         job = dataflow.add(body["launchParameter"]["jobName"], created=body["launchParameter"])
         dataflow.on_create(job)
@@ -85,7 +89,9 @@ def launch(dataflow):
     dataflow.routes["POST", "flexTemplates:launch"] = start
     where = [f"--project={dataflow.project}", f"--region={dataflow.region}", "--poll-seconds=0.01"]
     where += [f"--dataflow-endpoint={dataflow.url}", "--no-auth", "--spec=gs://specs/spec.json"]
-    return lambda *words: beamload("template", "run", "files-to-bigquery", *where, *words)
+    return lambda *words, name="files-to-bigquery": beamload(
+        "template", "run", name, *where, *words
+    )
 
 
 def test_run_launches_and_waits(launch, dataflow):
@@ -106,6 +112,36 @@ def test_run_launches_and_waits(launch, dataflow):
 def test_a_failed_job_fails_the_command_unless_detached(launch, dataflow):
     dataflow.states = ["RUNNING", "FAILED"]
     assert [launch(*LOAD, *flags).status for flags in ([], ["--detach"])] == [1, 0]
+
+
+def test_nothing_new_starts_no_job(launch, dataflow, gcs, bigquery):
+    gcs.put("in/t.csv", "id\n1\n")
+    words = f"-psource={gcs.uri('in/')}", f"-pto={bigquery.destination}", "-ptable=t"
+    report = f"-preport={gcs.uri('in/report.json')}"
+    assert (launch(*words).status, len(dataflow.jobs)) == (0, 1)
+    beamload("template", "run", "files-to-bigquery", "--local", *words, report)
+    assert (launch(*words, report, "--json").json["state"], len(dataflow.jobs)) == ("skipped", 1)
+    assert json.loads(gcs.bucket.blob("in/report.json").download_as_text())["status"] == "skipped"
+    assert (launch(*words, report, "-pafter_sql=SELECT 1").status, len(dataflow.jobs)) == (0, 2)
+
+
+def test_a_watch_is_followed_until_it_runs(launch, dataflow):
+    dataflow.states = ["PENDING", "RUNNING"]
+    assert "quotas" in launch(*LOAD, "-ptable=t", "-pevery=1s", name="watch-files").err
+    outcome = launch(*LOAD, "-ptable=t", "-pevery=2m", "--json", name="watch-files")
+    assert (outcome.status, outcome.json["state"], len(dataflow.jobs)) == (0, "running", 1)
+
+
+def test_a_rehearsal_of_a_watch(write, monkeypatch):
+    def interrupt(watch, status):
+        write("status", status["status"])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Watch, "save", interrupt)
+    words = "-psource=t.csv", "-pto=w.duckdb", "-pevery=1s", "-pmin_age=0"
+    source = write("t.csv", "id\n1\n")
+    assert beamload("template", "run", "watch-files", "--local", *words).status == 0
+    assert source.with_name("status").read_text() == "loaded"
 
 
 def test_a_lost_reply_starts_no_second_job(launch, dataflow):
@@ -198,8 +234,16 @@ def check_written_job(gcs, dataflow, tables):
 
 def test_the_entry_point_writes_a_job_file_as_a_graph(gcs, dataflow, google_key):
     text = "defaults: {to: 'bigquery://shop/sales'}\nloads: [{source: a.csv}, {source: b.csv}]"
-    run_arguments([*launcher_flags(gcs, dataflow), f"--job={gcs.put('job.yaml', text)}", "--var="])
+    flags = *launcher_flags(gcs, dataflow), f"--job={gcs.put('job.yaml', text)}", "--var="
+    assert beamload("template", "entry", "--", *flags).status == 0
     check_written_job(gcs, dataflow, ["Load a", "Load b (2)"])
+
+
+def test_the_entry_point_writes_a_watch_as_a_streaming_job(gcs, dataflow, google_key):
+    watch = f"--source={gcs.uri('t/')}", "--to=bigquery://shop/sales", "--every=2m"
+    assert beamload("template", "entry", "--", *launcher_flags(gcs, dataflow), *watch).status == 0
+    job = json.loads(gcs.bucket.blob("job.json").download_as_text())
+    assert job["type"] == "JOB_TYPE_STREAMING"
 
 
 @pytest.mark.slow

@@ -187,10 +187,10 @@ def test_a_profile_gives_a_load_only_what_beam_has(write, caplog):
         python.options = { disk_size_gb = 9 }
         """,
     )
-    place = Place.of("", ["--num-workers=2"], {}, profile="prod")
+    place = Place.of({"pipeline_options": ["--num-workers=2"], "profile": "prod"})
     assert (place.runner, " ".join(place.flags)) == (
         "dataflow",
         "--no_use_public_ips --project=shop --region=r --disk_size_gb=9 --num_workers=2",
     )
     assert "Did you mean region?" in caplog.text
-    assert not Place.of("direct", [], {}, profile="prod").needs_beam
+    assert not Place.of({"runner": "direct", "profile": "prod"}).needs_beam
