@@ -154,7 +154,7 @@ class Tail:
             return False
         # A total in any language is larger than the rows before it.
         columns = (cells for cells in zip(*rows, strict=False) if all(map(_is_digits, cells)))
-        large = [float(c) >= float(a) + float(b) for a, b, c in columns]
+        large = [abs(float(c)) >= abs(float(a) + float(b)) for a, b, c in columns]
         return bool(looks[2][0]) or not (large and all(large))
 
     def _judge(self, row: Row, place: int) -> str:
@@ -178,7 +178,7 @@ class Tail:
             return "footer"
         if (odd or (lone and signs)) and _TERSE_REMARK.match(text):
             return "footer"
-        if odd and label and (label == "sure" or broken) and (short or not has_own_values(row)):
+        if odd and label and (label == "sure" or broken) and (short or self._is_marked(row)):
             return "footer"
         if not short and (verdict := self._total(row, place)):
             return verdict
@@ -202,7 +202,7 @@ class Tail:
             return ""
         above = (self._all_rows if self.whole else self._last_rows)[place + 1 :]
         records = [r for r in above if len(r.cells) == len(row.cells) and not self._is_marked(r)]
-        proof = proof_of_sum(row, records) * self.whole
+        proof = max(proof_of_sum(row, records), proof_of_sum(row, above)) if self.whole else 0
         if proof >= (1 if marked and label == "sure" else 3 if marked else 4):
             return "footer" if marked or label else "doubt" * (len(records) > 2)
         if proof and (marked or label == "sure"):
@@ -222,7 +222,7 @@ class Tail:
         first, rows = row.cells[0].strip(), self._last_rows
         blank = not first and sum(bool(other.cells[0].strip()) for other in rows) * 2 > len(rows)
         odd = blank or label_of(row.filled[0]) or (0 in self._kinds and row.breaking({0: ""}))
-        return bool(odd) and not has_own_values(row)
+        return bool(odd) and not has_own_values(row, rows[-1])
 
     def _group(self, above: list[Row]) -> list[Row]:
         return list(takewhile(lambda row: not self._is_marked(row), above))
@@ -248,4 +248,4 @@ def _is_unlike(text: str, above: list[Row]) -> bool:
 
 
 def _is_digits(cell: str) -> bool:
-    return cell.replace(".", "", 1).isdecimal()
+    return cell.removeprefix("-").replace(".", "", 1).isdecimal()

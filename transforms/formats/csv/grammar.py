@@ -76,8 +76,8 @@ class Grammar:
             texts = [cell.encode(errors="surrogateescape") for cell in cells[:_HEADING_CELLS]]
             while len(texts) > 1 and not texts[-1]:
                 texts.pop()
-            texts = [text[:1000] for text in texts]
-            fields = (f" *{self.quote}?(?i:{literal(text)}){self.quote}? *" for text in texts)
+            names = (literal(text[:1000]).replace(self.quote, f"{self.quote}+") for text in texts)
+            fields = (f" *{self.quote}?(?i:{name}){self.quote}? *" for name in names)
             rest = ".*" if len(cells) > _HEADING_CELLS else f"(?:{self.separator})*{LINE_END}"
             patterns.append(
                 f"(?:{literal(codecs.BOM_UTF8)}|\f)?{self.separator.join(fields)}{rest}"

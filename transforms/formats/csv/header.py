@@ -139,7 +139,7 @@ def _keys(row: Row | None) -> list[str]:
 def _under_total(header: Header) -> Header:
     """Some reports put their total first."""
     row = header.body[0] if len(header.body) > 1 else None
-    if row and label_of(row.filled[0]) == "sure" and not has_own_values(row):
+    if row and label_of(row.filled[0]) == "sure" and not has_own_values(row, header.body[-1]):
         records = [other for other in header.body if not label_of(other.filled[0])]
         if 0 in row.breaking(typed_columns(records, 1)) or proof_of_sum(row, records) > 2:
             header.skip(1, f"skipped the total on line {row.line + 1}.")
@@ -195,7 +195,10 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
         return place - (groups and not (row.cells[0] and _is_complete(row, typed))), ""
     title = len(above[0].filled) == 1 or (above[0].is_spaced and not row.is_spaced)
     worded = len(last.cells) > 1 or " " in above[0].filled[0]
-    sure = comment or last.cells[0].endswith(":") or (set_off and len(row.filled) == widest)
+    close = len(below) > 1 and below[0].next_line == below[1].line
+    sure = (
+        comment or last.cells[0].endswith(":") or (set_off and close and len(row.filled) == widest)
+    )
     if sure or (narrow(last) and (set_off or (title and worded and widest > 2 and below))):
         return place, ""
     if below and len(last.cells) == width and len(last.filled) * 2 <= widest:
@@ -209,10 +212,15 @@ def _after_settings(rows: list[Row]) -> int:
         if rows[place - 1].next_line < row.line and row.cells != rows[0].cells:
             typed = typed_columns(rows[place + 1 :])
             # Or is it a second table, or units under a header?
-            data = place > 1 and all(other.agreeing(typed) for other in rows[1:place])
-            heads = len(row.breaking(typed)) == len(typed) > 0 and place <= _MOST_SETTINGS
-            units = all(_UNIT.fullmatch(row.cells[p].strip()) for p in row.breaking(typed))
-            return place * (heads and not data and not units)
+            data = place > 1 and len(rows[0].filled) > 1
+            data = data and all(other.agreeing(typed) for other in rows[1:place])
+            # Over text alone, only a title shows that the table starts here.
+            titled = len(rows[0].filled) < len(row.filled) and rows[place + 1].line == row.next_line
+            heads = len(row.breaking(typed)) == len(typed) and bool(typed or titled)
+            units = typed and all(
+                _UNIT.fullmatch(row.cells[p].strip()) for p in row.breaking(typed)
+            )
+            return place * (heads and place <= _MOST_SETTINGS and not data and not units)
     return 0
 
 
@@ -270,7 +278,10 @@ def _doubtful_name(row: Row, below: list[Row]) -> str:
     typed = typed_columns(below, 1)
     if 0 in row.agreeing(typed) and not YEAR.fullmatch(row.cells[0]) and not _counts_up(row):
         return row.cells[0]
-    others = [other for other in below[:20] if _keys(other) != _keys(row)]
+    # A header may come again, but not time after time.
+    others = [
+        b for a, b in pairwise([row, *below[:20]]) if b.cells != row.cells or a.cells == b.cells
+    ]
     for place, cell in enumerate(row.cells[:60] if not row.breaking(typed) else ()):
         null = place in typed and cell in ("NULL", "\\N", "N/A", "n/a")
         if null or (cell and _column(others, place).count(cell) > 1):

@@ -22,11 +22,12 @@ def label_of(cell: str) -> str | None:
     return found and found.lastgroup
 
 
-def has_own_values(row: Row) -> bool:
-    """Besides its label it has a text, a date or a year, which a sum has not."""
+def has_own_values(row: Row, record: Row) -> bool:
+    """Besides its label it has a text, a date, or a year like this record, which a sum has not."""
     label = row.cells[0].strip() or row.filled[0] * bool(label_of(row.filled[0]))
-    cells = (cell for cell in row.filled if cell != label)
-    return any(kind(cell) not in (NUMBER, "percent", "") or YEAR.fullmatch(cell) for cell in cells)
+    words = (kind(cell) not in (NUMBER, "percent", "") for cell in row.filled if cell != label)
+    years = (all(map(YEAR.fullmatch, pair)) for pair in zip(row.cells, record.cells, strict=False))
+    return any(words) or (row is not record and any(years))
 
 
 def amounts(row: Row, others: Sequence[Row]) -> list[tuple[float, list[float]]]:
