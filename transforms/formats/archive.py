@@ -31,6 +31,8 @@ from beamload.transforms.stores import StoredFile
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 200, 100 << 20
 _HIDDEN = re.compile(r"(^|/)(_|\.(?!/))")
+_TABLE_LOG = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json)")
+_PARTITION = re.compile(r"[^/=]=[^/]*/")
 _UNPACKED = "unpacked"
 """The version of a file that was in an archive."""
 
@@ -60,6 +62,13 @@ class Archive(Format):
             raise LoadError(f"{file.uri} is an office document. Save it as .xlsx or CSV.")
         if file.version == _UNPACKED:
             raise LoadError(f"{file.uri} is an archive within an archive. Unpack it first.")
+        if any(_TABLE_LOG.search(name) for name in names):
+            raise LoadError(f"{file.uri} holds a Delta Lake, Hudi or Iceberg table. Export it.")
+        if not context.options.no_partition_columns and any(map(_PARTITION.search, names)):
+            raise LoadError(
+                f"{file.uri} has KEY=VALUE folders, which are columns only outside an archive. "
+                "Unpack it, or pass --no-partition-columns."
+            )
         return cls()
 
     @property

@@ -17,6 +17,8 @@ from beamload.transforms.schema.numbers import (
     FLOAT_DIGITS,
     FREE_ZEROS,
     NUMBER_FORMS,
+    bare_amount,
+    number_form,
 )
 
 NUMBER_TYPES = ("INT64", "NUMERIC", "BIGNUMERIC", "FLOAT64")
@@ -89,6 +91,9 @@ def infer(forms: Forms, settings: Spelling) -> Inferred:
         return Inferred(_STRING, note=f"stays text: {error}")
     if kinds == {"BOOL"}:
         return Inferred(Column("", "BOOL"))
+    if TEXT in kinds and number_form(bare_amount(text := seen[TEXT].example.strip())[0]):
+        note = f"stays text: it has {excerpt(text)}. If that is an amount, give --schema a NUMERIC."
+        return Inferred(_STRING, excerpt(text), note)
     if kinds == {TEXT} and not seen[TEXT].example.lstrip("+-").isdigit():
         return Inferred(_STRING)
     odd = [TEXT] if TEXT in kinds else sorted(kinds)[:2]

@@ -163,3 +163,11 @@ def test_reading_takes_what_the_scan_unpacked(monkeypatch, content):
         monkeypatch.setattr(unpacker, lambda *_, **__: pytest.fail("Unpacked again"))
     (decoded,) = kind.read([source], rules, context, regular=True)
     assert decoded.arrays[0].to_pylist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("t/day=1/a.csv", "KEY=VALUE"), ("t/_delta_log/0.json", "Delta Lake")]
+)
+def test_folders_that_say_something_of_the_rows_are_not_passed_over(read, name, message):
+    with pytest.raises(LoadError, match=message):
+        read(zipped({"t/a.csv": "a\n1\n", name: "a\n2\n"}), "a.zip")

@@ -3,7 +3,7 @@
 import gzip
 import random
 import re
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
@@ -317,3 +317,27 @@ def test_a_lone_odd_value_is_pointed_out(read, word, split_size):
 
 def test_a_padded_marker_is_null_only_among_numbers(read):
     assert read("a,b\nx,1\n NA, NA\ny,2\n", null_marker="NA").rows[1] == (" NA", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "value"),
+    [
+        ("31JAN2024", "DATE", date(2024, 1, 31)),
+        ("31. 1. 2024", "DATE", date(2024, 1, 31)),
+        ("2024年1月31日", "DATE", date(2024, 1, 31)),
+        ("Jan  3 2024  1:05PM", "DATETIME", datetime(2024, 1, 3, 13, 5)),
+        ("03JAN2024:13:05:00", "DATETIME", datetime(2024, 1, 3, 13, 5)),
+        ("+1.5E-30", "FLOAT64", 1.5e-30),
+        ("+1.5E+02", "NUMERIC", 150),
+    ],
+)
+def test_values_as_other_programs_print_them(read, text, kind, value):
+    result = read("k,v\n" + f"a,{text}\n" * 300)
+    assert (result.types["v"], set(result["v"])) == (kind, {value})
+
+
+@pytest.mark.parametrize("text", ["(5.25)", "5.25-", "EUR -5.25", "-5.25 zł"])
+def test_an_amount_is_text_with_a_note_until_it_is_declared(read, text):
+    content = f"k,v\na,1.5\nb,{text}\nc,2\n"
+    assert "--schema" in read(content).notes
+    assert read(content, schema="v:NUMERIC")["v"][1] == Decimal("-5.25")
