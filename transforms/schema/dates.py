@@ -1,9 +1,10 @@
 """The spellings of dates and times, as patterns (for `re` and RE2 alike) and as one parser."""
 
 import re
+from collections.abc import Callable, Iterator
 from datetime import date, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 _MONTHS = [
@@ -25,7 +26,6 @@ _MINUTE = r"(?:[01]\d|2[0-3]):[0-5]\d"
 _SECOND = r":[0-5]\d(?:\.\d{1,6})?"
 ISO_TIME = _MINUTE + _SECOND
 ISO_DATETIME = rf"{ISO_DATE}[T ]{_MINUTE}(?:{_SECOND})?"
-ISO_SECOND = rf"{_MINUTE}:[0-5]\d"
 ISO_ZONE = r"(?:Z|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)"
 ISO_TIMESTAMP = ISO_DATETIME + ISO_ZONE
 
@@ -68,6 +68,29 @@ _MOMENTS = [
     for day in _DAYS
 ]
 _TIME = re.compile(_CLOCK, re.I | re.A)
+_WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
+_CODES = {
+    "Y": r"(?P<year>\d{4})",
+    "y": r"(?P<year>\d\d)",
+    "j": r"(?P<ordinal>\d\d?\d?)",
+    "f": r"(?P<fraction>\d+)",
+    "p": "(?P<half>[ap])m",
+    "z": _ZONE,
+    **dict.fromkeys("bB", "(?P<month>[a-z]{3,9})"),
+    **dict.fromkeys("aA", f"(?P<weekday>{_WEEKDAYS})[a-z]*"),
+    **{
+        code: rf"(?P<{name}>\d\d?)"
+        for code, name in zip(
+            "mdHIMS", ("month", "day", "hour", "hour", "minute", "second"), strict=True
+        )
+    },
+}
+# Every day of the calendar but the leap day, with its months.
+_DAYS_OF_MONTHS = {
+    r"0?[1-9]|1\d|2[0-8]": ("0?[1-9]|1[0-2]", range(1, 13)),
+    "29|30": ("0?[13-9]|1[0-2]", (1, *range(3, 13))),
+    "31": ("0?[13578]|1[02]", (1, 3, 5, 7, 8, 10, 12)),
+}
 
 
 class Moment(NamedTuple):
@@ -103,35 +126,99 @@ def parse_moment(
     text: str, date_format: str | None = None, first_year: int = 2000
 ) -> Moment | None:
     """None if the text is not spelled like a date or time; a ValueError if it is, but is none."""
-    if (
-        date_format
-        and date_format != EPOCH
-        and (moment := _formatted(text, date_format, first_year))
-    ):
-        return moment
-    if match := _TIME.fullmatch(text):
-        return _with_clock(Moment(), match.groupdict())
-    parts = next((m.groupdict() for p in _MOMENTS if (m := p.fullmatch(text))), None)
-    if parts is None:
+    problem = None
+    for match in spellings_of(text, date_format):
+        try:
+            return _moment(match.groupdict(""), first_year)
+        except ValueError as error:
+            problem = error
+    if problem:
+        raise problem
+    return None
+
+
+def spellings_of(text: str, date_format: str | None) -> Iterator[re.Match[str]]:
+    """Its parts, first by the user's format. Where they lie does not depend on the digits."""
+    own = [_compiled(date_format)] if date_format and date_format != EPOCH else []
+    return filter(None, (pattern.fullmatch(text) for pattern in (*own, _TIME, *_MOMENTS)))
+
+
+def pattern_like(text: str, date_format: str | None, moment: Moment) -> str | None:
+    """Matches real dates and times that are spelled like this one, and tell nothing more."""
+    match = next(spellings_of(text, date_format))
+    parts = {name: part for name, part in match.groupdict().items() if part}
+    if "ordinal" in parts or ("first" in parts and not moment.order):
         return None
+    day, month = ("first", "next") if "first" in parts else ("day", "month")
+    day, month = (month, day) if moment.order == "month" else (day, month)
+    digits = len(parts.get("fraction", ""))
+    beyond = r"\d+" if len(moment.fraction) > 6 else "0+"
+    patterns = {
+        "year": r"\d\d" if moment.short_year else _YEAR,
+        "hour": "0?[1-9]|1[0-2]" if "half" in parts else r"0?\d|1\d|2[0-3]",
+        "half": "[AaPp]",
+        "fraction": r"\d{1,6}" if digits <= 6 else rf"\d{{6}}{beyond}",
+        "sign": "[+-]",
+        "hours": r"[01]\d|2[0-3]",
+        "weekday": f"(?i:{_WEEKDAYS})",
+        **dict.fromkeys(("minute", "second", "minutes"), r"[0-5]\d"),
+    }
+    shortest = _filled(match, dict.fromkeys((day, month, "hour"), "1"), str)
+    zero = "0?" if match.re.fullmatch(shortest) else "0"
+    found = []
+    for days, (months, numbers) in _DAYS_OF_MONTHS.items():
+        if parts.get(month, "").isalpha():
+            size = 3 if len(parts[month]) == 3 else None
+            months = f"(?i:{'|'.join(_MONTHS[number - 1][:size] for number in numbers)})"
+        patterns |= {day: months if moment.order == "either" else days, month: months}
+        groups = {name: f"(?:{p.replace('0?', zero)})" for name, p in patterns.items()}
+        found.append(_filled(match, groups, _escaped))
+    return "|".join(dict.fromkeys(found[: 1 if moment.order == "either" else None]))
+
+
+def _filled(match: re.Match[str], parts: dict[str, str], escape: Callable[[str], str]) -> str:
+    """The matched text, with these in the places of its parts."""
+    text, end = "", 0
+    for name in sorted(filter(match.groupdict().get, parts), key=match.start):
+        text, end = (
+            text + escape(match.string[end : match.start(name)]) + parts[name],
+            match.end(name),
+        )
+    return text + escape(match.string[end:])
+
+
+def _escaped(text: str) -> str:
+    # RE2 does not take the escaped space of `re.escape`.
+    return re.sub(r"([!-/:-@\[-^`{-~])", r"\\\1", text)
+
+
+def _moment(parts: dict[str, str], first_year: int) -> Moment:
+    if "year" not in parts:
+        return _with_clock(Moment(), parts)
     order = ""
     if "first" in parts:
         day, month = int(parts["first"]), int(parts["next"])
         order = "month" if month > 12 else "day" if day > 12 else "either" if day != month else ""
         day, month = (month, day) if order == "month" else (day, month)
     else:
-        name = parts["month"].lower()
-        day, month = int(parts["day"]), int(name) if name.isdigit() else _MONTH_NUMBERS.get(name, 0)
+        day, month = int(parts.get("day", 1)), month_number(parts.get("month", "1"))
     year, short = int(parts["year"]), ""
     if len(parts["year"]) == 2:
-        year, short = _in_century(year, first_year), "open" if "first" in parts else "last"
+        year, short = in_century(year, first_year), "open" if "first" in parts else "last"
     if not 1 <= year <= 9999:
         raise ValueError("is outside the years 1 to 9999")
     try:
+        if "ordinal" in parts:
+            later = date.fromordinal(date(year, 1, 1).toordinal() + int(parts["ordinal"]) - 1)
+            day, month = later.day, later.month if later.year == year else 0
         moment = Moment(date(year, month, day).isoformat(), order=order, short_year=short)
     except ValueError:
         raise ValueError("is not a day of the calendar") from None
-    return _with_clock(moment, parts) if parts["hour"] else moment
+    return _with_clock(moment, parts) if parts.get("hour") else moment
+
+
+def month_number(text: str) -> int:
+    return int(text) if text.isdigit() else _MONTH_NUMBERS.get(text.lower(), 0)
 
 
 def from_seconds(text: str) -> Moment | None:
@@ -155,44 +242,30 @@ def format_order(date_format: str | None) -> str:
 
 
 def _with_clock(moment: Moment, parts: dict[str, str]) -> Moment:
-    hour, minute, second = (int(parts[name] or 0) for name in ("hour", "minute", "second"))
+    hour, minute, second = (int(parts.get(name) or 0) for name in ("hour", "minute", "second"))
     hours, minutes = (int(parts.get(name) or 0) for name in ("hours", "minutes"))
-    if parts["half"]:
+    if parts.get("half"):
         hour = hour % 12 + 12 * (parts["half"] in "pP") if 1 <= hour <= 12 else 24
     if max(hour, hours) > 23 or max(minute, second, minutes) > 59:
         raise ValueError("is not a time of day")
     zone = f"{parts['sign']}{hours:02}:{minutes:02}" if parts.get("sign") else ""
     return moment._replace(
         clock=f"{hour:02}:{minute:02}:{second:02}",
-        fraction=(parts["fraction"] or "").rstrip("0"),
+        fraction=parts.get("fraction", "").rstrip("0"),
         zone="Z" if parts.get("utc") else zone,
     )
 
 
-def _in_century(year: int, first_year: int) -> int:
+def in_century(year: int, first_year: int) -> int:
     return first_year + (year - first_year) % 100
 
 
-def _formatted(text: str, date_format: str, first_year: int) -> Moment | None:
-    # strptime stops at six digits of a fraction.
-    beyond = re.search(r"(?<=[.,:]\d{6})\d+", text) if "%f" in date_format else None
-    try:
-        value = datetime.strptime(
-            text[: beyond.start()] + text[beyond.end() :] if beyond else text, date_format
-        )
-    except ValueError:
-        return None
-    # Without separators strptime would take 2024131 for a date.
-    if text.isdigit() and value.strftime(date_format) != text:
-        return None
-    short = "last" * ("%y" in date_format)
-    if short:
-        try:
-            value = value.replace(year=_in_century(value.year, first_year))
-        except ValueError:
-            raise ValueError("is not a day of the calendar") from None
-    if not re.search("%[HI]", date_format):
-        return Moment(value.date().isoformat(), short_year=short)
-    iso = value.isoformat(timespec="microseconds")
-    fraction = iso[20:26] + (beyond[0] if beyond else "")
-    return Moment(iso[:10], iso[11:19], fraction.rstrip("0"), iso[26:], short_year=short)
+@cache
+def _compiled(date_format: str) -> re.Pattern[str]:
+    """Unlike `strptime`, it takes nanoseconds, and does not take 2024131 for %Y%m%d."""
+    pieces = re.findall(r"%.|\s+|.", date_format, re.S)
+    codes = (r"\s+" if p.isspace() else _CODES.get(p[1:]) or re.escape(p) for p in pieces)
+    pattern = "".join(codes)
+    if re.search("%[YyjmdHIMS]%[YyjmdHIMS]", date_format):
+        pattern = pattern.replace(r"\d?", r"\d")
+    return re.compile(pattern, re.I | re.A)

@@ -67,6 +67,8 @@ class Seen(NamedTuple):
 @dataclass
 class Forms:
     seen: dict[str, Seen] = field(default_factory=dict)
+    moments: dict[str, None] = field(default_factory=dict, compare=False)
+    """Patterns of the dates and times that are like those added."""
 
     def __bool__(self) -> bool:
         return not REMARKS.issuperset(self.seen)
@@ -136,26 +138,22 @@ class Forms:
         for remark in (UNTIDY, moment.order, moment.short_year, nanoseconds):
             if remark:
                 self.note(remark, example)
+        if len(self.moments) < _FEW and (like := dates.pattern_like(text, date_format, moment)):
+            self.moments[like] = None
         return True
 
     def pattern(self, *, simple: bool = False, commas: bool = False) -> str | None:
         """Matches values that would add nothing, other than TEXT.
 
-        A `simple` one is ASCII with no quote or padding, and no comma unless `commas` are allowed,
-        so it can stand inside a record's pattern.
+        A `simple` one is ASCII with no padding and no mark that may separate or quote fields, but
+        for `commas` if these are allowed. So it can stand inside a record's pattern.
         """
         seen = self.seen
         forms = _POSITIONAL[: None if commas else 3] if simple else numbers.NUMBER_FORMS
         patterns = [_FIXED_PATTERNS[form] for form in seen if form in _FIXED_PATTERNS]
         patterns += (self._number_pattern(form) for form in forms if form in seen)
-        if "DATE" in seen:
-            patterns += (dates.spelled_pattern(o, clock=False) for o in ORDERS if o in seen)
-        if "DATETIME" in seen:
-            patterns += (dates.spelled_pattern(o, clock=True) for o in ORDERS if o in seen)
-        for form in sorted(seen.keys() & {"DATETIME", "TIMESTAMP"}) if UNTIDY in seen else ():
-            zone = dates.ISO_ZONE * (form == "TIMESTAMP")
-            beyond = r"\d+" if NANOSECONDS in seen else "0+"
-            patterns.append(rf"{dates.ISO_DATE}[T ]{dates.ISO_SECOND}\.\d{{6}}{beyond}{zone}")
+        unwanted = rf"[^ -~]|\\[^d./:+{',' * commas}-]"
+        patterns += (like for like in self.moments if not (simple and re.search(unwanted, like)))
         return self._padded(patterns, simple=simple) if patterns else None
 
     def _number_pattern(self, form: str) -> str:

@@ -199,6 +199,8 @@ def _moment_type(forms: Forms, settings: Spelling) -> Inferred:
         note = f"stays text: {example} has nanoseconds. To cut them, pass --truncate-nanoseconds."
         return Inferred(_STRING, note=note)
     kind = next((t for t in ("TIMESTAMP", "TIME", "DATETIME") if t in seen), "DATE")
+    if DIGIT_DATE in seen and re.search("%[HI]", settings.date_format or "") and kind == "DATE":
+        kind = "DATETIME"
     return Inferred(Column("", kind))
 
 

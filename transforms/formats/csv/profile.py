@@ -39,7 +39,7 @@ class CsvProfiler:
         self._seeded = False
         self._odd: list[list[OddValue]] = [[] for _ in dialect.keys]
         # Such a separator could be taken for a part of a number or a date.
-        unclear = re.match(r"[\w.:+ -]", dialect.separator)
+        unclear = re.match(r"[\w./:+ -]", dialect.separator)
         self._has_pattern = not unclear and len(dialect.keys) <= WIDEST_PATTERN
 
     def pattern(self, lines: Block) -> str | None:
