@@ -7,6 +7,7 @@ from functools import cache
 from importlib.metadata import version
 from unittest.mock import patch
 
+from google.protobuf.empty_pb2 import Empty
 from wasmtime import Module
 from zetasql.core import wasm_client
 from zetasql.core.exceptions import ServerError
@@ -22,8 +23,9 @@ _ON = ("ALTER_COLUMN_SET_DATA_TYPE",)
 _OFF = ("JSON_TYPE_COMPARISON", "ARRAY_EQUALITY", "ARRAY_ORDERING")
 _KINDS = {"INTEGER": "INT64", "FLOAT": "DOUBLE", "FLOAT64": "DOUBLE", "BOOLEAN": "BOOL"}
 _TABLE = re.compile(r"`([a-z][\w:.-]*)`\.`(\w+)`\.`([^`]+)`")
-_ONE_AT_A_TIME = threading.Lock()
-_passed = set()
+_ONE_AT_A_TIME = threading.RLock()
+_MOST_CATALOGS = 16
+_passed, _catalogs = set(), {}
 
 
 class Refused(AssertionError):
@@ -49,16 +51,11 @@ def analyse(query, table_named):
     )
     if gist in _passed:
         return
+    with _ONE_AT_A_TIME:
+        number = _registered(catalog)
     request = service.AnalyzeRequest(
         options={"language_options": _language(), "query_parameters": parameters},
-        simple_catalog={
-            "name": "root",
-            "builtin_function_options": {"language_options": _language()},
-            "catalog": [
-                {"name": project, "catalog": [{"name": dataset, "table": tables}]}
-                for (project, dataset), tables in catalog.items()
-            ],
-        },
+        registered_catalog_id=number,
         parse_resume_location={"input": sql, "byte_position": 0},
     )
     place = request.parse_resume_location
@@ -75,6 +72,27 @@ def evaluate(expression):
     """The text that a constant expression gives."""
     request = service.EvaluateRequest(sql=expression, options={"language_options": _language()})
     return _call("Evaluate", request, service.EvaluateResponse).value.string_value
+
+
+def _registered(catalog):
+    """A catalog takes longer to build than a statement to analyse, so the latest are kept."""
+    key = repr(sorted(catalog.items()))
+    if (number := _catalogs.pop(key, None)) is None:
+        root = {
+            "name": "root",
+            "builtin_function_options": {"language_options": _language()},
+            "catalog": [
+                {"name": project, "catalog": [{"name": dataset, "table": tables}]}
+                for (project, dataset), tables in catalog.items()
+            ],
+        }
+        request = service.RegisterCatalogRequest(simple_catalog=root)
+        number = _call("RegisterCatalog", request, service.RegisterResponse).registered_id
+    _catalogs[key] = number
+    if len(_catalogs) > _MOST_CATALOGS:
+        oldest = _catalogs.pop(next(iter(_catalogs)))
+        _call("UnregisterCatalog", service.UnregisterRequest(registered_id=oldest), Empty)
+    return number
 
 
 def _table(name, resource):

@@ -4,7 +4,6 @@ BEAMLOAD_TEST_BIGQUERY names a project in which the default credentials may run 
 datasets. Each test makes a dataset of its own there, and deletes it.
 """
 
-import itertools
 import json
 import os
 import threading
@@ -56,16 +55,15 @@ def breaking(fault, error):
 
     Only those count that write or follow a job: a plain read leaves no other state behind.
     """
-    publishing, calls = threading.local(), itertools.count()
+    publishing = threading.local()
     send, publish = AuthorizedSession.request, BigQuery.publish
 
     def cut(session, method, url, *more, **settings):
         counts = getattr(publishing, "now", False) and (method != "GET" or "/jobs/" in url)
-        if not counts or next(calls) != fault.call:
+        if not counts or not fault.strikes(method):
             return send(session, method, url, *more, **settings)
         if fault.after:
             send(session, method, url, *more, **settings)
-        fault.fired = True
         raise error
 
     def marked(*arguments):

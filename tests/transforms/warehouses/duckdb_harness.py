@@ -1,5 +1,4 @@
 from contextlib import contextmanager
-from itertools import count
 from unittest import mock
 
 import duckdb
@@ -43,7 +42,7 @@ class DuckDBHarness(Harness):
 
     @contextmanager
     def failing(self, fault):
-        calls, publish, connected = count(), DuckDB.publish, warehouse.connected
+        publish, connected = DuckDB.publish, warehouse.connected
 
         class Failing:
             def __init__(self, database):
@@ -53,11 +52,10 @@ class DuckDBHarness(Harness):
                 return getattr(self._database, name)
 
             def execute(self, *arguments):
-                fails = next(calls) == fault.call
+                fails = fault.strikes(arguments[0])
                 if not fails or fault.after:
                     self._database.execute(*arguments)
                 if fails:
-                    fault.fired = True
                     raise duckdb.IOException("The test broke this call")
                 return self._database
 

@@ -2,7 +2,8 @@
 
 import sys
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 
 
 @dataclass
@@ -11,7 +12,17 @@ class Fault:
     """Which call fails, counting from 0 the calls that publishing makes to the warehouse."""
     after: bool
     """The warehouse does the work, and the reply is lost."""
+    reads: bool = True
+    """Whether the calls that change nothing count too."""
     fired: bool = False
+    _calls: count = field(default_factory=count)
+
+    def strikes(self, request):
+        """Whether this call is the one. `request` starts with its SQL or its HTTP method."""
+        counts = self.reads or not request.startswith(("SELECT", "FROM", "LOCKING", "GET"))
+        strikes = counts and next(self._calls) == self.call
+        self.fired |= strikes
+        return strikes
 
 
 class Harness(ABC):

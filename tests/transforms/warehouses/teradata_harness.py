@@ -94,19 +94,14 @@ class TeradataHarness(Harness):
 
     @contextmanager
     def failing(self, fault):
-        driver, publishing, calls = (
-            import_module("teradatasql"),
-            threading.local(),
-            iter(range(10**9)),
-        )
+        driver, publishing = import_module("teradatasql"), threading.local()
         send = driver.TeradataCursor.executemany
 
         def cut(cursor, *request):
-            if not getattr(publishing, "now", False) or next(calls) != fault.call:
+            if not getattr(publishing, "now", False) or not fault.strikes(request[0]):
                 return send(cursor, *request)
             if fault.after:
                 send(cursor, *request)
-            fault.fired = True
             cursor.connection.close()
             raise driver.OperationalError(_LOST)
 

@@ -65,11 +65,10 @@ def test_each_bundle_run_twice(site, delivery, action):
 @pytest.mark.parametrize("action", NEW)
 def test_a_failure_at_every_call_of_publishing(site, action, after):
     """An append also sets a file aside and archives the other, and a merge also deletes."""
-    # The imitations are slow. A failure before a call leaves what one after the last call leaves,
-    # and BigQuery's own tests break it after every call.
-    halved = site.to.startswith("bigquery") or (site.to.startswith("teradata") and not after)
-    for call in count(after, 2) if halved else count():
-        table, fault = f"t{call}", Fault(call, after)
+    # BigQuery's imitation is slow, and its own tests break it after every write.
+    for call in count(1, 2) if after and site.to.startswith("bigquery") else count():
+        # It is all one whether a read fails before or after it is done.
+        table, fault = f"t{call}", Fault(call, after, reads=after)
         site.load(site.put("old.csv", "id,name\n1,Ann\n2,Bob\n"), table)
         good, options = site.put(f"{call}/new.csv", DELIVERY), options_for(action)
         if action == "append":
@@ -87,7 +86,8 @@ def test_a_failure_at_every_call_of_publishing(site, action, after):
         assert (site.rows(table), good.exists()) == (new, action != "append")
         if not fault.fired:
             break
-    assert call > 3
+        site.harness.drop(table)  # Each table slows the imitations down.
+    assert call > 2
 
 
 @pytest.mark.parametrize("same_file", [True, False])

@@ -51,30 +51,32 @@ def test_the_same_load_lands_once(load):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("schema", "options", "old", "new"),
+    ("schema", "options"),
     [
-        ("n:INT64", {}, [(0,)], [(1,)]),
-        ("n:JSON", {"if_exists": "replace"}, [("0",)], [("1",)]),
-        ("n:INT64", {"if_exists": "merge", "key": "n"}, [(0,)], [(1,)]),
+        ("n:INT64", {}),
+        ("n:JSON", {"if_exists": "replace"}),
+        ("n:INT64", {"if_exists": "merge", "key": "n"}),
     ],
 )
-def test_death_after_every_call(load, schema, options, old, new):
-    expected = [(1,)] if options.get("if_exists") == "replace" else [(0,), (1,)]
-    for call in count():
-        table, fault = f"t{call}", Fault(call, after=True)
-        load(schema, old, table=table)
-        staged = load.stage(schema, new, table=table, **options)
+def test_death_after_every_write(load, schema, options):
+    """Death after a read leaves what death after the write before it does."""
+    kind, rows = str if "JSON" in schema else int, [(0,)]
+    load(schema, [(kind(0),)])
+    for number in count(1):
+        fault = Fault(number - 1, after=True, reads=False)
+        staged = load.stage(schema, [(kind(number),)], **options)
+        old, rows = rows, [*rows * (options.get("if_exists") != "replace"), (number,)]
         try:
             with breaking(fault, Killed):
                 staged.warehouse.publish(staged.plan, staged.files, [])
         except Killed:
-            landed = len(staged.warehouse.history()) == 2
-            assert load.rows(table) == (expected if landed else [(0,)])
+            landed = len(staged.warehouse.history()) > number
+            assert sorted(load.rows()) == (rows if landed else old)
         staged.publish()
-        assert (load.rows(table), len(staged.warehouse.history())) == (expected, 2)
+        assert (sorted(load.rows()), len(staged.warehouse.history())) == (rows, number + 1)
         if not fault.fired:
             break
-    assert call > 5
+    assert number > 3
 
 
 def test_a_lost_reply_to_the_commit_is_no_second_load(load, wire):
