@@ -68,6 +68,10 @@ class Plan:
     """Rows that go in the same step as the append."""
     merge: Merge | None = None
 
+    @property
+    def before(self) -> Schema:
+        return self.existing.columns if self.existing else ()
+
 
 @dataclass(frozen=True)
 class Landed:
@@ -167,6 +171,9 @@ class Warehouse(ABC):
 
     def check_plan(self, plan: Plan) -> None:  # noqa: B027
         """Raises what the warehouse would have against these columns. Changes nothing."""
+
+    def check_staged(self, plan: Plan, files: Sequence[StagedFile]) -> None:  # noqa: B027
+        """For a rehearsal: raises if these rows exceed a limit that `publish` holds them to."""
 
     def is_picky(self, column: Column) -> bool:
         """Whether `refusals` can find anything in this top-level column."""

@@ -52,7 +52,7 @@ class Folder(Warehouse):
 
     def check_plan(self, plan: Plan) -> None:
         """Files that have landed are not written again, so they fix the columns."""
-        old = plan.existing.columns if plan.existing and not self.replaces_table else ()
+        old = () if self.replaces_table else plan.before
         if old and old != plan.table_columns:
             raise LoadError(
                 f"The files in {self.name} would no longer have one schema. Append the same "

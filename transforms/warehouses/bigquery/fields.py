@@ -25,7 +25,7 @@ def fields_of(table: Resource | None) -> Fields:
 
 
 def named(fields: Fields, name: str) -> Resource | None:
-    return next((field for field in fields if field["name"].lower() == name.lower()), None)
+    return by_name(fields).get(name.lower())
 
 
 def by_name(fields: Fields) -> dict[str, Resource]:
@@ -195,9 +195,9 @@ def _depth(column: Column) -> int:
     return 1 + max(map(_depth, column.fields)) if column.fields else 0
 
 
-def widened(column: Column, wider: Column) -> Column | None:
+def widened(column: Column, wider: Column, nested: bool = False) -> Column | None:
     """What ALTER COLUMN can do without loss: a number to a wider number."""
-    if column.native or column.mode == "REPEATED" or _type(column) == _type(wider):
+    if nested or column.native or column.mode == "REPEATED" or _type(column) == _type(wider):
         return None
     if column.type not in _NUMBERS or wider.type not in DECIMALS:
         return None

@@ -21,13 +21,8 @@ from beamload.transforms.cloud.google_calls import DeniedError
 from beamload.transforms.cloud.retries import Pauses
 from beamload.transforms.records.errors import LoadError, RaceError, UnavailableError
 from beamload.transforms.schema.columns import Column, arrow_schema
-from beamload.transforms.warehouses.bigquery import tables
-from beamload.transforms.warehouses.bigquery.fields import (
-    columns_of,
-    evolved,
-    fields_of,
-    new_fields,
-)
+from beamload.transforms.warehouses.bigquery import fields, tables
+from beamload.transforms.warehouses.bigquery.fields import fields_of
 from beamload.transforms.warehouses.bigquery.names import JobName, TableName, digest
 from beamload.transforms.warehouses.bigquery.parameters import query_parameters
 from beamload.transforms.warehouses.bigquery.service import (
@@ -74,7 +69,7 @@ _COLUMNS = (
 INTENT, LANDED, FAILED, WITHDRAWN = "intent", "landed", "failed", "withdrawn"
 _TABLE = {
     "description": "Which files beamload has loaded into which table. Do not edit.",
-    "schema": {"fields": new_fields(_COLUMNS)},
+    "schema": {"fields": fields.new_fields(_COLUMNS)},
     # A partitioned table takes 30,000 jobs a day in place of 1,500, and a range never expires.
     "rangePartitioning": {
         "field": "format_version",
@@ -100,7 +95,7 @@ class Ledger:
     def __init__(self, service: Service, table: TableName) -> None:
         self._service, self._table = service, table.whole
         self.name = TableName(table.dataset, LEDGER_TABLE)
-        self._resource: Resource = {}
+        self._resource: Resource | None = None
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         return self._standing(files).loads
@@ -228,39 +223,39 @@ class Ledger:
 
     def _created(self, key: Resource) -> Resource:
         """One patch gives a ledger of an earlier format its missing columns."""
-        # If its ledger expired, a load would take every file again.
-        ledger, pauses = self._service.lasting_table(self.name, _TABLE | key), Pauses()
-        while len(wanted := evolved(fields_of(ledger), (), _COLUMNS, LEDGER_TABLE)) > len(
-            fields_of(ledger)
-        ):
+        pauses = Pauses()
+        while True:
+            # If its ledger expired, a load would take every file again.
+            ledger = self._service.lasting_table(self.name, _TABLE | key, self._resource)
+            wanted = fields.evolved(fields_of(ledger), (), _COLUMNS, LEDGER_TABLE)
+            if len(wanted) == len(fields_of(ledger)):
+                self._resource = ledger
+                return ledger
             patched = self._service.patch(self.name, {"schema": {"fields": wanted}}, ledger["etag"])
             if not patched and not pauses.wait():
                 raise UnavailableError(f"{self.name} is too busy to be given columns. Try again.")
-            ledger = patched or self._service.lasting_table(self.name, _TABLE | key)
-        self._resource = ledger
-        return ledger
+            self._resource = patched or self._service.table(self.name)
 
     def _entries(self, files: FileFilter = NO_FILES) -> list[Entry]:
-        ledger = self._service.table(self.name)
+        ledger = self._resource = self._service.table(self.name)
         if ledger is None:
             return []
-        self._resource = ledger
         if tables.row_count(ledger) <= _LONGEST_LISTED:
             rows = self._service.table_rows(self.name, ledger)
         else:
             present = [field["name"] for field in fields_of(ledger)]
             query, parameters = history_query(self.name.sql, present, self._table.name, files, "@")
             work = statement(query, *query_parameters([*parameters.items()])["queryParameters"])
-            rows = self._service.results(self._service.run(work, f"read {self.name}"))
+            rows = self._service.ask(work, f"read {self.name}")
         return _folded((row for row in rows if row["table_name"] == self._table.name), files)
 
     def _append(self, entry: Entry) -> None:
         """In the columns that the ledger has, which only a new turn adds to."""
-        columns = columns_of(fields_of(self._resource))
+        columns = fields.columns_of(fields_of(self._resource))
         load = {
             "destinationTable": self.name.reference,
             "sourceFormat": "PARQUET",
-            "schema": {"fields": new_fields(columns)},
+            "schema": {"fields": fields.new_fields(columns)},
             "writeDisposition": "WRITE_APPEND",
             "createDisposition": "CREATE_NEVER",
         }

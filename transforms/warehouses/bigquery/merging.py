@@ -164,5 +164,5 @@ class Merging:
         return [row.values() for row in self._ask(f"{query} ORDER BY 1 LIMIT 5", *parameters)]
 
     def _ask(self, sql: str, *parameters: Resource) -> list[dict[str, Any]]:
-        service, work = self._target.service, self._transfer.statement(sql, *parameters)
-        return list(service.results(service.run(work, f"merge into {self._target.name}")))
+        work = self._transfer.statement(sql, *parameters)
+        return list(self._target.service.ask(work, f"merge into {self._target.name}"))

@@ -115,7 +115,7 @@ class Queries:
         queries, defaults = self.read_files(), self._defaults.signed_in(options)
         name = defaults.table_name(options.table) if options.table else None
         project = defaults.project or (name and name.dataset.project) or defaults.need_project()
-        service, target = Service(options, project), None
+        service, target = Service(options, project, name.dataset if name else None), None
         if name:
             check_combination(name, options)
             target = Target(service, name, options, key)

@@ -56,32 +56,45 @@ class Work:
 
 
 class Service:
-    def __init__(self, options: BigQueryAccess, project: str) -> None:
-        self.options, self.project = options, options.project or project
-        self.location = options.location
+    def __init__(
+        self, options: BigQueryAccess, project: str, home: DatasetName | None = None
+    ) -> None:
+        """Jobs run in the location of the dataset `home`."""
+        self.options, self.project, self._home = options, options.project or project, home
+        self._datasets: dict[DatasetName, Resource | None] = {}
         session = google_session(options, EMULATOR)
         self._client = bigquery.Client(
             self.project, session.credentials, session, client_options=emulator_options(EMULATOR)
         )
 
+    @property
+    def location(self) -> str | None:
+        with suppress(DeniedError):  # That is for `Permissions` to name.
+            if self._home and (found := self.dataset(self._home)):
+                return str(found["location"])
+        return self.options.location
+
     def dataset(self, name: DatasetName) -> Resource | None:
-        reference = bigquery.DatasetReference(name.project, name.name)
-        found = _find(f"read {name}", lambda: self._client.get_dataset(reference, **_ONE_TRY))
-        return found.to_api_repr() if found else None
+        """As it was when first asked for."""
+        if name not in self._datasets:
+            found = _find(
+                f"read {name}", lambda: self._client.get_dataset(_dataset(name), **_ONE_TRY)
+            )
+            self._datasets[name] = found.to_api_repr() if found else None
+        return self._datasets[name]
 
     def create_dataset(self, name: DatasetName, resource: Resource) -> None:
         dataset = bigquery.Dataset.from_api_repr(resource | {"datasetReference": name.reference})
         _call(f"create {name}", lambda: self._client.create_dataset(dataset, True, **_ONE_TRY))
+        self._datasets[name] = resource
 
     def delete_dataset(self, name: DatasetName, *, contents: bool) -> None:
-        reference = bigquery.DatasetReference(name.project, name.name)
         delete = self._client.delete_dataset
-        _find(f"delete {name}", lambda: delete(reference, contents, **_ONE_TRY))
+        _find(f"delete {name}", lambda: delete(_dataset(name), contents, **_ONE_TRY))
 
     def some_tables(self, name: DatasetName, limit: int) -> list[str]:
-        reference = bigquery.DatasetReference(name.project, name.name)
         listing = self._client.list_tables
-        tables = _call(f"list {name}", lambda: list(listing(reference, limit, **_ONE_TRY)))
+        tables = _call(f"list {name}", lambda: list(listing(_dataset(name), limit, **_ONE_TRY)))
         return [table.table_id for table in tables]
 
     def table(self, name: TableName) -> Resource | None:
@@ -93,23 +106,21 @@ class Service:
         table, create = _table(name, resource), self._client.create_table
         return _call(f"create {name}", lambda: create(table, True, **_ONE_TRY)).to_api_repr()
 
-    def lasting_table(self, name: TableName, resource: Resource) -> Resource:
-        """Like `create_table`, and free of the dataset's default expiry."""
-        table = self.table(name) or self.create_table(name, resource)
+    def lasting_table(
+        self, name: TableName, resource: Resource, known: Resource | None = None
+    ) -> Resource:
+        """The table as it is `known`, or else created; free of the dataset's default expiry."""
+        table = known or self.create_table(name, resource)
         if "expirationTime" in table:
             return self.patch(name, {"expirationTime": None}) or table
         return table
 
     def patch(self, name: TableName, changes: Resource, etag: str | None = None) -> Resource | None:
         """The changed table, or None if it is no longer at `etag`."""
-
-        def send() -> Resource | None:
-            with suppress(PreconditionFailed):
-                table = _table(name, changes | {"etag": etag})
-                return self._client.update_table(table, list(changes), **_ONE_TRY).to_api_repr()
-            return None
-
-        return _call(f"alter {name}", send)
+        table = _table(name, changes | {"etag": etag})
+        update = partial(self._client.update_table, table, list(changes), **_ONE_TRY)
+        found = _find(f"alter {name}", update, PreconditionFailed)
+        return found.to_api_repr() if found else None
 
     def delete_table(self, name: TableName) -> None:
         _find(f"delete {name}", lambda: self._client.delete_table(_table(name), **_ONE_TRY))
@@ -137,6 +148,9 @@ class Service:
         with explained(f"read the results of the job {job.job_id}"):
             yield from map(dict, job.result(job_retry=None, retry=_EACH_PAGE["retry"]))
 
+    def ask(self, work: Work, action: str) -> Iterator[dict[str, Any]]:
+        return self.results(self.run(work, action))
+
     def dry_run(self, configuration: Resource, action: str) -> Job:
         work = Work(configuration | {"dryRun": True})
         return _call(action, lambda: self._insert(f"beamload_{uuid.uuid4().hex}", work))
@@ -150,7 +164,10 @@ class Service:
                 name, is_new = self.submit(name, work, action)
                 job = self.wait(name)
             except KeyboardInterrupt:
-                self._cancel(name)
+                where = name.id, name.project, name.location
+                _find(
+                    f"cancel the job {name}", partial(self._client.cancel_job, *where, **_ONE_TRY)
+                )
                 raise
             # The failures of an earlier call with this key have been waited out already.
             if not may_repeat(job) or (is_new and not pauses.wait()):
@@ -184,20 +201,14 @@ class Service:
     def submit(self, name: JobName, work: Work, action: str) -> tuple[JobName, bool]:
         """Starts the job, unless one of this id has been started before, and says which."""
 
-        def insert() -> Job:
-            with suppress(Conflict):
-                return self._insert(name.id, work)
-            return None
-
-        job = _call(action, insert)
+        job = _find(action, lambda: self._insert(name.id, work), Conflict)
         location = name.location or (job or self.dry_run(work.configuration, action)).location
         return name._replace(location=location), job is not None
 
     def job(self, name: JobName) -> Job | None:
-        get = self._client.get_job
-        where = name.id, name.project, name.location
+        get = partial(self._client.get_job, name.id, name.project, name.location, **_ONE_TRY)
         try:
-            return _find(f"follow the job {name}", lambda: get(*where, **_ONE_TRY))
+            return _find(f"follow the job {name}", get)
         except DeniedError as error:
             raise DeniedError(
                 f"Cannot tell how the job {name} ended: {error.said}. If another account started "
@@ -215,11 +226,6 @@ class Service:
                 raise LoadError(f"BigQuery took the job {name} and cannot find it. Try again.")
             time.sleep(min(0.1 * (polls + 1), 5))
         return job
-
-    def _cancel(self, name: JobName) -> None:
-        cancel = self._client.cancel_job
-        where = name.id, name.project, name.location
-        _find(f"cancel the job {name}", lambda: cancel(*where, **_ONE_TRY))
 
     def _insert(self, job_id: str, work: Work) -> Job:
         settings = overlaid({"labels": self.options.labels}, work.configuration)
@@ -288,6 +294,10 @@ def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any] | None) -> Reso
     return merged
 
 
+def _dataset(name: DatasetName) -> bigquery.DatasetReference:
+    return bigquery.DatasetReference(name.project, name.name)
+
+
 def _table(name: TableName, resource: Resource | None = None) -> bigquery.Table:
     return bigquery.Table.from_api_repr((resource or {}) | {"tableReference": name.reference})
 
@@ -297,7 +307,9 @@ def _call(action: str, request: Callable[[], Result]) -> Result:
         return retried(request)
 
 
-def _find(action: str, request: Callable[[], Result]) -> Result | None:
-    with explained(action), suppress(NotFound):
+def _find(
+    action: str, request: Callable[[], Result], absent: type[Exception] = NotFound
+) -> Result | None:
+    with explained(action), suppress(absent):
         return retried(request)
     return None

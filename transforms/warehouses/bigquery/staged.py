@@ -17,15 +17,8 @@ from beamload.transforms.schema.columns import Schema, arrow_schema
 from beamload.transforms.stores import StoredFile
 from beamload.transforms.stores.gcs import GcsStore
 from beamload.transforms.warehouses.base import Plan, StagedFile
-from beamload.transforms.warehouses.bigquery import partitions
-from beamload.transforms.warehouses.bigquery.fields import (
-    Fields,
-    as_staged,
-    by_name,
-    fields_of,
-    new_fields,
-    shape,
-)
+from beamload.transforms.warehouses.bigquery import fields, partitions
+from beamload.transforms.warehouses.bigquery.fields import Fields, as_staged, fields_of
 from beamload.transforms.warehouses.bigquery.merging import Merging
 from beamload.transforms.warehouses.bigquery.names import TableName
 from beamload.transforms.warehouses.bigquery.service import Resource, Work
@@ -100,30 +93,29 @@ class Delivery:
         target, plan, self.started = self._target, self._plan, True
         self._check_count(sum(file.rows for file in self._files))
         target.check_rows(table, load.rows_loaded)
-        before = plan.existing.columns if plan.existing else ()
-        wanted = target.planned(table, before, plan.table_columns)
+        wanted = target.planned(table, plan.before, plan.table_columns)
         partitions.check_count(wanted, self._files, target.options)
-        alter = partial(target.alter, table, before, plan.table_columns)
+        alter = partial(target.alter, table, plan.before, plan.table_columns)
         if plan.merge:
-            columns = as_staged(new_fields(plan.columns, fields_of(wanted)))
+            columns = as_staged(fields.new_fields(plan.columns, fields_of(wanted)))
             transfer = Transfer(
                 self._scratch(wanted, columns, columns), columns, target.name, wanted
             )
             return Merging(target, transfer, plan.merge).step(load, earlier, alter)
-        known = by_name(fields_of(wanted))
+        known = fields.by_name(fields_of(wanted))
         columns = [known[column.name.lower()] for column in plan.columns]
         direct = len(self._sources) == 1 and as_staged(columns) == columns
         if target.replaces:
             direct = direct and len(columns) == len(known)
         if direct and not plan.removal.values and not target.needs_sql(table):
             settings = target.writing(wanted)
-            if target.replaces and shape(columns) == shape(fields_of(table)):
+            if target.replaces and fields.shape(columns) == fields.shape(fields_of(table)):
                 settings["writeDisposition"] = "WRITE_TRUNCATE_DATA"  # It keeps constraints too.
             [work] = self._loads(settings, columns)
         else:
             columns = as_staged(columns)
             # With the columns that the input lacks too, a copy job can take the table as it is.
-            present = by_name(columns)
+            present = fields.by_name(columns)
             scratch = self._scratch(wanted, [present.get(n, f) for n, f in known.items()], columns)
             work = target.from_scratch(scratch, columns, table, wanted, plan.removal)
         alter()

@@ -9,8 +9,7 @@ from typing import Any
 from beamload.transforms.cloud.google_roles import ROLES
 from beamload.transforms.options.bigquery import BigQueryOptions, QueryOptions
 from beamload.transforms.records.errors import LoadError, RowsError, UsageError
-from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.evolution import Evolution
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Removal
@@ -80,9 +79,10 @@ class Target:
     def __init__(self, service: Service, name: TableName, options: Writing, run: str = "") -> None:
         self.service, self.name, self.options, self._run = service, name, options, run
         self.replaces = replaces_table(name, options)
-        self.dataset = service.dataset(name.dataset)
-        if self.dataset:
-            service.location = self.dataset["location"]
+
+    @property
+    def dataset(self) -> Resource | None:
+        return self.service.dataset(self.name.dataset)
 
     def get(self) -> Resource | None:
         return self.service.table(self.name.whole)
@@ -139,18 +139,14 @@ class Target:
     def make_dataset(self) -> None:
         self._check_dataset()
         if self.dataset is None:
-            self.dataset = {"location": self.options.location, "labels": self.options.labels}
-            self.service.create_dataset(self.name.dataset, self.dataset)
+            new = {"location": self.options.location, "labels": self.options.labels}
+            self.service.create_dataset(self.name.dataset, new)
 
     def columns(self, table: Resource) -> Schema:
         return columns_of(fields_of(table), tables.layout_columns(table))
 
     def evolution(self, table: Resource | None, incoming: Fields) -> Schema:
         """The table's columns after rows that BigQuery itself has given these fields."""
-
-        def widen(column: Column, wider: Column, nested: bool) -> Column | None:
-            return None if nested else fields.widened(column, wider)
-
         strategy, new = self.options.schema_strategy, columns_of(incoming)
         if not fields_of(table) or (self.replaces and strategy != "strict"):
             return new
@@ -158,7 +154,7 @@ class Target:
         # Whether a value is null is not known here, so only `relax` assumes that one is.
         new = tuple(replace(column, has_nulls=strategy == "relax") for column in new)
         evolution = Evolution(
-            str(self.name.whole), strategy, widen, fields.storable, bool(self.options.key)
+            str(self.name.whole), strategy, fields.widened, fields.storable, bool(self.options.key)
         )
         return evolution.evolve(self.columns(table), new)
 
@@ -200,7 +196,7 @@ class Target:
         whole = Transfer.of_table(self.name.whole, table)
         counts = ", ".join(["COUNT(*)", *whole.value_counts(names)])
         work = whole.statement(f"SELECT {counts} {whole.all_rows}")
-        [found] = self.service.results(self.service.run(work, f"read {self.name.whole}"))
+        [found] = self.service.ask(work, f"read {self.name.whole}")
         return list(found.values())
 
     def without_values(self, names: Sequence[str]) -> set[str]:
@@ -329,7 +325,6 @@ class Target:
         """The one job that takes these columns of a filled scratch table to the target."""
         transfer = Transfer(scratch, columns, self.name, wanted)
         if self.options.if_exists == "replace-partitions":
-            self._need(columns, str(tables.partition_column(wanted)))
             return transfer.replace_partitions(self.starts(transfer))
         if removal and removal.values:
             if self.name.partition and not scratch.partition:
@@ -338,7 +333,6 @@ class Target:
         if self.needs_sql(table):
             self.check_policies(table, wanted)
             if partition := self.name.partition:
-                self._need(columns, str(tables.partition_column(wanted)))
                 start = partitions.start_of(partition, fields.kind(transfer.partitioned_by))
                 if self.starts(transfer) not in ([], [start]):
                     raise RowsError(f"Some rows lie outside {self.name}. Use replace-partitions.")
@@ -350,8 +344,11 @@ class Target:
         return Work({"copy": copy, "labels": {EXPIRIES_LABEL: "-".join(expiries)}})
 
     def starts(self, transfer: Transfer) -> list[Any]:
-        found = self.service.run(transfer.partitions(), "find the input's partitions")
-        return [row["start"] for row in self.service.results(found)]
+        if not fields.named(transfer.source_fields, name := transfer.partitioned_by["name"]):
+            action = self.options.if_exists
+            raise LoadError(f"--if-exists {action} needs {name}, which the input lacks.")
+        found = self.service.ask(transfer.partitions(), "find the input's partitions")
+        return [row["start"] for row in found]
 
     def can_copy(self, scratch: TableName, wanted: Resource) -> bool:
         """A copy job needs the target's very columns and layout."""
@@ -368,10 +365,3 @@ class Target:
             if inside != tables.row_count(self.filled(shaped)):
                 raise RowsError(f"Some rows lie outside {self.name}. Use replace-partitions.")
         return shaped
-
-    def _need(self, columns: Fields, name: str) -> str:
-        if column := find(columns_of(columns), name):
-            return column.name
-        raise LoadError(
-            f"--if-exists {self.options.if_exists} needs {name}, which the input lacks."
-        )

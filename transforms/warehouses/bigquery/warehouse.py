@@ -1,11 +1,9 @@
 """BigQuery as the destination of a load."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
-
-import pyarrow as pa
 
 from beamload.transforms.options.base import flag
 from beamload.transforms.options.bigquery import BigQueryAccess, BigQueryOptions
@@ -15,8 +13,7 @@ from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
-from beamload.transforms.warehouses.bigquery import fields, staged, tables
-from beamload.transforms.warehouses.bigquery import values as limits
+from beamload.transforms.warehouses.bigquery import fields, partitions, staged, tables, values
 from beamload.transforms.warehouses.bigquery.ledger import Ledger, Step
 from beamload.transforms.warehouses.bigquery.merging import merge_problems
 from beamload.transforms.warehouses.bigquery.names import Defaults, JobName
@@ -36,6 +33,8 @@ _Step = Callable[[Load, Resource | None, Sequence[Load]], tuple[Load, Work]]
 class BigQuery(Warehouse):
     Options = BigQueryOptions
     options: BigQueryOptions
+    storable = staticmethod(fields.storable)
+    is_picky, refusals = staticmethod(values.is_picky), staticmethod(values.refusals)
 
     def __init__(self, destination: str, table: str, options: BigQueryOptions) -> None:
         super().__init__(destination, table, options)
@@ -53,11 +52,10 @@ class BigQuery(Warehouse):
         return replaces_table(self._name, self.options)
 
     def check(self, staging: str) -> None:
-        service, problems = Service(self.options, self._project), list[str]()
-        permissions = Permissions(service)
+        target, problems = self._target(), list[str]()
+        permissions = Permissions(target.service)
         try:
             with permissions.trying("bigquery.datasets.get", self._name.dataset):
-                target = Target(service, self._name, self.options)
                 permissions.to_write(target, table := target.check())
                 target.check_policies(table, table or {})
         except UnavailableError:
@@ -78,11 +76,8 @@ class BigQuery(Warehouse):
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
         return Ledger(self._target().service, self._name).history(files)
 
-    def storable(self, column: Column) -> Column:
-        return fields.storable(column)
-
     def widened(self, column: Column, wider: Column, *, nested: bool) -> Column | None:
-        return None if nested else fields.widened(column, wider)
+        return fields.widened(column, wider, nested)
 
     def check_columns(self, existing: Table | None, columns: Schema) -> None:
         problems = []
@@ -102,15 +97,14 @@ class BigQuery(Warehouse):
         windowed = bool(plan.merge and plan.merge.groups)
         if problems := list(merge_problems(self.options, plan.columns, windowed=windowed)):
             raise LoadError("\n".join(problems))
-        target, before = self._target(), plan.existing.columns if plan.existing else ()
+        target = self._target()
         table = target.get()
-        target.check_policies(table, target.planned(table, before, plan.table_columns))
+        target.check_policies(table, target.planned(table, plan.before, plan.table_columns))
 
-    def is_picky(self, column: Column) -> bool:
-        return limits.is_picky(column)
-
-    def refusals(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
-        return limits.refusals(column, values)
+    def check_staged(self, plan: Plan, files: Sequence[StagedFile]) -> None:
+        target = self._target()
+        wanted = target.planned(target.get(), plan.before, plan.table_columns)
+        partitions.check_count(wanted, files, self.options)
 
     def publish(self, plan: Plan, files: Sequence[StagedFile], prepared: Sequence[None]) -> Landed:
         target = self._target(plan.run)
@@ -151,14 +145,16 @@ class BigQuery(Warehouse):
         self._target(run).sweep()
 
     def rejects_table(self) -> "BigQuery":
-        kept = {name: getattr(self.options, name) for name in BigQueryAccess.model_fields}
-        options = BigQueryOptions(**kept, kms_key=self.options.kms_key)
+        options = BigQueryOptions(**self._access, kms_key=self.options.kms_key)
         return BigQuery(self.destination, f"{self._name.whole}_rejects", options)
 
     def run_sql(self, sql: str) -> None:
-        options = {name: getattr(self.options, name) for name in BigQueryAccess.model_fields}
-        options |= {"dataset": str(self._name.dataset), "project": self._project}
-        run_query(sql, **options)
+        place = {"dataset": str(self._name.dataset), "project": self._project}
+        run_query(sql, **self._access | place)
+
+    @property
+    def _access(self) -> dict[str, Any]:
+        return {name: getattr(self.options, name) for name in BigQueryAccess.model_fields}
 
     @property
     def _project(self) -> str:
@@ -166,7 +162,8 @@ class BigQuery(Warehouse):
         return self.options.project or self._name.dataset.project
 
     def _target(self, run: str = "") -> Target:
-        return Target(Service(self.options, self._project), self._name, self.options, run)
+        service = Service(self.options, self._project, self._name.dataset)
+        return Target(service, self._name, self.options, run)
 
     def _in_turn(self, target: Target, load: Load, seen: int | None, step: Step) -> Load:
         target.make_dataset()

@@ -40,7 +40,7 @@ def described(catalog: Catalog, layout: Layout | None) -> Table | None:
 
 def retyped(plan: Plan) -> list[str]:
     """The columns that had no value when the plan gave them their first type."""
-    old, new = plan.existing.columns if plan.existing else (), plan.table_columns
+    old, new = plan.before, plan.table_columns
     return [c.name for c in old if c.untyped and (find(new, c.name) or c).type != c.type]
 
 

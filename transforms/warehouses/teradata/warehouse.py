@@ -1,11 +1,9 @@
 """The `Warehouse` interface over Teradata's sessions."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
-
-import pyarrow as pa
 
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.options.teradata import TeradataOptions
@@ -51,6 +49,7 @@ class Teradata(Warehouse):
 
     Options = TeradataOptions
     options: TeradataOptions
+    is_picky, refusals = staticmethod(refusals.is_picky), staticmethod(refusals.refusals)
 
     def __init__(self, destination: str, table: str, options: TeradataOptions) -> None:
         super().__init__(destination, table, options)
@@ -88,10 +87,10 @@ class Teradata(Warehouse):
         self._retried(check)
 
     def describe(self) -> Table | None:
-        return self._read(lambda catalog: described(catalog, catalog.layout()))
+        return self._retried(lambda catalog: described(catalog, catalog.layout()))
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
-        return self._read(lambda catalog: catalog.history(files))
+        return self._retried(lambda catalog: catalog.history(files))
 
     def note(self, entry: Load) -> None:
         def note(catalog: Catalog) -> None:
@@ -172,18 +171,11 @@ class Teradata(Warehouse):
             if changes.before and TOO_WIDE in catalog.session.objection(changes.before[0]):
                 catalog.session.run(f"EXPLAIN {changes.before[0]}")
 
-    def is_picky(self, column: Column) -> bool:
-        return refusals.is_picky(column)
-
-    def refusals(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
-        return refusals.refusals(column, values)
-
     def prepare(self, plan: Plan, files: Sequence[StagedFile]) -> Share | None:
         if not any(file.rows for file in files):
             return None
         transfer, notes = Transfer(plan, files, self.options), []
-        old = plan.existing.columns if plan.existing else ()
-        if any(types.grown(column, transfer.widths.get(column.name, 0)) for column in old):
+        if any(types.grown(c, transfer.widths.get(c.name, 0)) for c in plan.before):
             self._retried(lambda at: self._rehearse(at, plan, transfer.widths))
         if self.options.load_slots and transfer.suits_fastload:
             try:
@@ -244,14 +236,6 @@ class Teradata(Warehouse):
                     session.run(statement)
                 except DriverError as error:
                     raise LoadError(f"{error} The statement was {excerpt(statement)}.") from None
-
-    def _read(self, work: Callable[[Catalog], Result]) -> Result:
-        try:
-            return self._retried(work)
-        except DriverError as error:
-            if error.codes.intersection(NO_RIGHT):
-                self.check("")  # Names the other missing rights too.
-            raise
 
     def _retried(
         self, work: Callable[[Catalog], Result], load_id: str | None = None, also: int = 0

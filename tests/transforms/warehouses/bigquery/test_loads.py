@@ -186,7 +186,7 @@ def test_a_merge_picks_the_greatest_and_refuses_a_tie(load):
     schema, merge = "k:INT64,v:INT64,source:STRING", {"if_exists": "merge", "key": "K"}
     load(schema, [(1, 0, "old"), (2, 0, "old")], **merge)
     load(schema, [(1, 2, "b"), (1, None, "a")], [(3, 1, "c"), (3, 1, "c")], order_by="v", **merge)
-    with pytest.raises(LoadError, match="Different rows share a key and the greatest v: K='1'"):
+    with pytest.raises(LoadError, match="Different rows share a key and the greatest v: k='1'"):
         load(schema, [(1, 5, "x"), (1, 5, "y")], order_by="v", **merge)
     assert load.rows() == [(1, 2, "b"), (2, 0, "old"), (3, 1, "c")]
 
@@ -319,8 +319,10 @@ def test_a_copy_leaves_the_targets_expiry_as_it_was(load, wire, days):
 )
 def test_more_partitions_than_a_job_may_write_are_refused(load, wire, kind, by, value):
     rows = [(value(n),) for n in range(4001)]
-    with pytest.raises(LoadError, match="lie in 4,001 partitions of p, and one BigQuery job"):
-        load(f"p:{kind}", rows[:2500], rows[2000:], partition_by=by)
+    staged = load.stage(f"p:{kind}", rows[:2500], rows[2000:], partition_by=by)
+    for step in lambda: staged.warehouse.check_staged(staged.plan, staged.files), staged.publish:
+        with pytest.raises(LoadError, match="lie in 4,001 partitions of p, and one BigQuery job"):
+            step()
     assert (jobs(wire), load.cloud.tables()) == ([], [])
     pretend(wire, TURN, rows=4500)
     assert load(f"p:{kind}", rows[:2500], rows[2000:4000], partition_by=by).load.sequence == 1

@@ -55,7 +55,8 @@ class Analyser:
         googlesql.analyse(work.configuration["query"], lambda *name: self.tables.get(name[-1]))
         return work.configuration["query"]["query"]
 
-    def results(self, sql):
+    def ask(self, work, action):
+        sql = self.run(work)
         if sql.startswith("SELECT DISTINCT"):
             return [{"start": self.start}, {"start": None}]
         if "AS rows_inserted" in sql:
