@@ -87,13 +87,16 @@ class Block:
 
     def odd_before(self, wanted: int) -> Any:
         """For each offset, whether this byte has occurred an odd number of times."""
+        return self.count_before(wanted) & 1 == 1
+
+    def count_before(self, wanted: int) -> Any:
         codes, places = np.frombuffer(self.content, np.uint8), self.offsets - self.offsets[0]
         bits = np.zeros(len(codes) // 64 * 8 + 8, np.uint8)
         bits[: (len(codes) + 7) // 8] = np.packbits(codes == wanted, bitorder="little")
         words, word = bits.view("<u8"), places >> 6
-        through = np.bitwise_xor.accumulate(np.bitwise_count(words))
+        through = np.cumsum(np.bitwise_count(words), dtype=np.int32)
         after = np.bitwise_count(words[word] >> (places & 63).astype(np.uint64))
-        return (through[word] ^ after) & 1 == 1
+        return through[word] - after
 
     def is_utf8(self) -> Any:
         try:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from beamload.transforms.formats.blocks import LINE_END, Block, literal, places_of
 from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.records.origins import Indices
 from beamload.transforms.records.rejects import Originals
 
 WIDEST_PATTERN = 256
@@ -135,21 +136,29 @@ class Grammar:
         """The same, for records whose only quotes are those of fields."""
         return pattern.replace(self.bare, rf"[^{self.quote}{self.separator}\r\n]*")
 
+    def paired_starts(self, lines: Block) -> Indices:
+        """The lines that start a record, and the last one's end, if all quotes are of fields."""
+        return np.flatnonzero(~lines.odd_before(ord(self.dialect.quote or "\xff")))
+
     def has_width(self, block: Block) -> Any:
         """Mask of the sound records that have the header's fields, however many these are."""
-        if whole := self.record():
-            return block.matches(whole)
         dialect, content = self.dialect, block.content
-        marks, sound = places_of(dialect.separator.encode(), content), np.ones(len(block), bool)
-        if dialect.quote and len(quotes := places_of(dialect.quote.encode(), content)):
+        quoted = dialect.quote and dialect.quote.encode() in bytes(content)
+        if quoted and (whole := self.record()):
+            return block.matches(whole)
+        sound, counts = np.ones(len(block), bool), block.count_before(ord(dialect.separator))
+        if quoted:
             # One stray quote would spoil the count for the others.
             if not block.matches(self.paired(self.any_record)).all():
                 return ~sound
+            marks, quotes = (
+                places_of(c.encode(), content) for c in (dialect.separator, dialect.quote)
+            )
             marks = marks[np.searchsorted(quotes, marks) % 2 == 0]
+            counts = np.searchsorted(marks, block.offsets - block.offsets[0])
         if dialect.trailing:
             sound = block.matches(f".*{self.separator * dialect.trailing}{LINE_END}")
-        counts = np.diff(np.searchsorted(marks, block.offsets - block.offsets[0]))
-        return sound & (counts == len(dialect.keys) + dialect.trailing - 1)
+        return sound & (np.diff(counts) == len(dialect.keys) + dialect.trailing - 1)
 
     def unpadded(self, block: Block) -> Block:
         """Sound records without the spaces that start their fields."""

@@ -45,11 +45,11 @@ class CsvProfiler:
     def pattern(self, lines: Block) -> str | None:
         """Matches the records that would add nothing to the profile."""
         grammar, dialect = self._grammar, self._dialect
-        if not self._has_pattern:
-            return None
-        if not self._seeded:
+        if self._has_pattern and not self._seeded:
             self._seeded = True
             self._seed(lines.slice(0, _SEED_ROWS))
+        if not self._has_pattern:
+            return None
 
         def typed_field(column: Profile, odd: list[OddValue]) -> str:
             words = [*self._options.null_marker, *(value.text for value in odd)]
@@ -100,8 +100,12 @@ class CsvProfiler:
     def _seed(self, lines: Block) -> None:
         """Learns from the first lines that are surely records, before the pattern's first use."""
         if whole := self._grammar.record():
-            sure = np.logical_and.accumulate(lines.matches(whole))
-            self._learn(lines.filter(sure & ~self._grammar.headings(lines)))
+            block = lines.grouped(self._grammar.paired_starts(lines))
+            sure = np.logical_and.accumulate(block.matches(whole))
+            self._learn(block := block.filter(sure & ~self._grammar.headings(block)))
+            # No pattern covers the longest numbers, say, and then trying one is a waste.
+            if len(block) > _SEED_ROWS // 2 and (pattern := self.pattern(block)):
+                self._has_pattern = block.matches(pattern).any()
 
     def _learn(self, odd: Block) -> bool:
         """Like `add`, and parses every record."""

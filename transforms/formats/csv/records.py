@@ -41,7 +41,7 @@ class Splitter:
 
     def regular(self, blocks: Iterable[Block]) -> Iterator[Block]:
         """Quicker than `records`, where a scan saw that counting quotes is enough."""
-        found = self._split(blocks, lambda lines: (self._by_pairs(lines), None))
+        found = self._split(blocks, lambda lines: (self.grammar.paired_starts(lines), None))
         return (lines.grouped(starts) for lines, starts, _ in found if len(starts) > 1)
 
     def records(
@@ -119,12 +119,9 @@ class Splitter:
         if held:
             raise _unclosed(held[0], "before the end of the file")
 
-    def _by_pairs(self, lines: Block) -> Indices:
-        return np.flatnonzero(~lines.odd_before(ord(self.grammar.dialect.quote or "\xff")))
-
     def _checked_pairs(self, lines: Block, wanted: str | None) -> tuple[Indices, Any] | None:
         """Guesses that all quotes are those of fields. None if they are not."""
-        grammar, starts = self.grammar, self._by_pairs(lines)
+        grammar, starts = self.grammar, self.grammar.paired_starts(lines)
         block, rest = lines.grouped(starts), lines.slice(int(starts[-1])).as_one()
         fitting = _matching(block, wanted and grammar.paired(wanted))
         others = block.filter(~fitting & ~block.is_empty())
@@ -147,18 +144,19 @@ class Splitter:
         """Mask of the lines that end inside a quoted field, the first starting outside one."""
         g, opens = self.grammar, np.zeros(len(lines), bool)
         quote = g.dialect.quote.encode()
-        if fitting.all() or not quote or quote not in bytes(lines.content):
+        unfit = lines.filter(~fitting)
+        if not quote or quote not in bytes(unfit.content):
             return opens
-        quoted = pc.match_substring(lines.records, quote).to_numpy(zero_copy_only=False)
         stop = rf"{g.separator}\r\n"
         after_quote = f"{g.quote}(?:[^{g.quote}{stop}][^{stop}]*)?{g.separator}"
         loose = f"(?:{g.opening}{g.quoted_rest}{after_quote}|{g.bare}{g.separator})"
         from_outside = f"{loose}*{g.opening}{g.quoted_rest}"
         from_inside = f"{g.quoted_rest}(?:{after_quote}{from_outside})?"
-        odd = quoted & ~fitting
-        opens[odd] = lines.filter(odd).matches(from_outside)
+        opens[~fitting] = unfit.matches(from_outside)
         if not opens.any():
             return opens
+        quoted = pc.match_substring(lines.records, quote).to_numpy(zero_copy_only=False)
+        odd = quoted & ~fitting
         # Whole-looking lines are seldom inside a field, so that is assumed, and then checked.
         stays = np.ones(len(lines), bool)
         stays[odd] = lines.filter(odd).matches(from_inside)

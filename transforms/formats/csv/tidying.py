@@ -73,11 +73,12 @@ def _squared(grammar: Grammar, texts: pa.Array, counts: Any) -> pa.Array:
     for extra in np.unique(counts[counts > width] - width).tolist():
         fields = (grammar.separator + grammar.field) * extra
         rows = pa.array(counts == width + extra)
-        cut = pc.replace_substring_regex(
-            texts.filter(rows),
-            f"(?s)^({grammar.field}(?:{grammar.separator}{grammar.field})*){fields}$",
-            r"\1",
-        )
+        cut = texts.filter(rows)
+        if pc.all(pc.ends_with(cut, mark * extra)).as_py():
+            cut = pc.binary_slice(cut, 0, -extra)
+        else:
+            kept = f"{grammar.field}(?:{grammar.separator}{grammar.field})*"
+            cut = pc.replace_substring_regex(cut, f"(?s)^({kept}){fields}$", r"\1")
         texts = pc.replace_with_mask(texts, rows, cut)
     filling = pc.binary_repeat(mark, pa.array((width - counts).clip(0) + grammar.dialect.trailing))
     return pc.binary_join_element_wise(texts, filling, b"\n", b"")
