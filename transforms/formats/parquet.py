@@ -13,7 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from beamload.transforms.formats.base import BLOCK_SIZE, Context, Decoded, Format, Input, Scan
+from beamload.transforms.formats.base import (
+    BLOCK_SIZE,
+    Context,
+    Decoded,
+    Format,
+    Input,
+    ReadAhead,
+    Scan,
+)
 from beamload.transforms.formats.typed import Raw, check_calendar, decode_typed
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
@@ -73,8 +81,7 @@ class _File:
         self.metadata = metadata = pq.read_metadata(self.stream)
         self.notes = metadata.metadata or {}
         # Nanoseconds reach only to 2262, and INT96 is how Spark writes 9999-12-31.
-        self.reader = self.open("us")
-        self.schema = self.reader.schema_arrow.remove_metadata()
+        self.schema = self.open("us").schema_arrow.remove_metadata()
         self.leaves = [metadata.schema.column(n) for n in range(metadata.num_columns)]
         self.int96: list[str] = []
         if any(leaf.physical_type == "INT96" for leaf in self.leaves):
@@ -103,16 +110,27 @@ class _File:
             arrow_extensions_enabled=True,
         )
 
+    def read_ahead(self) -> None:
+        """Where row groups are small, so that each of their columns is not a request of its own."""
+        sizes = [_stored_size(self.metadata.row_group(group)) for group in self.groups]
+        if len(sizes) > 1 and max(sizes) < BLOCK_SIZE // 2:
+            # Equal reads that end about where the last group does.
+            span = sum(sizes) + sum(sizes) // 200 + 1024
+            stream: Any = ReadAhead(self.stream, span // (span // BLOCK_SIZE + 1))
+            self.stream = stream
+
     def batches(
         self, leaves: list[int] | None, *, nanoseconds: bool = False
     ) -> Iterator[tuple[pa.RecordBatch, Problems]]:
         """Encoded values may take next to no room, so each read is sized by the one before it."""
-        readers = [(self.reader.reader, leaves)]
+        readers = [(self.open("us").reader, leaves)]
         if nanoseconds:
             int96 = [n for n, leaf in enumerate(self.leaves) if _is_in(leaf, self.int96)]
             readers.append((self.open("ns").reader, int96))
         texts = any(leaf.physical_type == "BYTE_ARRAY" for leaf in self.leaves)
         most, rows = _MOST_ROWS // (16 if texts else 1), _FIRST_ROWS
+        # Each column of a batch costs some Python, so wide batches are larger.
+        size = BLOCK_SIZE * min(1 + len(self.leaves) // 100, 6)
         for number in self.groups:
             left = self.metadata.row_group(number).num_rows
             streams = [r.iter_batches(rows, [number], some, False) for r, some in readers if left]
@@ -120,7 +138,7 @@ class _File:
                 left -= len(batch)
                 batch = _without_dictionaries(batch)
                 yield batch, _nanoseconds(batch, *fine) if fine else {}
-                fitting = BLOCK_SIZE * len(batch) // max(batch.get_total_buffer_size(), 1)
+                fitting = size * len(batch) // max(batch.get_total_buffer_size(), 1)
                 rows = max(min(fitting, most, 16 * rows), 1)
                 for reader, _ in readers:
                     reader.set_batch_size(rows)
@@ -157,6 +175,7 @@ def _is_in(leaf: pq.ColumnSchema, names: list[str]) -> bool:
 def _raw(source: Input, truncate: bool) -> Iterator[Raw]:
     with _explained(source.part.file):
         file, number = _File(source), source.part.line or 1
+        file.read_ahead()
         for batch, problems in file.batches(None, nanoseconds=bool(file.int96) and not truncate):
             raw = Raw(_validated(batch), Origins.run(file.uri, number, len(batch)), problems)
             yield check_calendar(raw, file.notes)

@@ -1,7 +1,7 @@
 """Arrow arrays as text and as JSON, a whole array at a time."""
 
 import json
-import uuid
+from binascii import hexlify
 from decimal import Decimal
 
 import numpy as np
@@ -23,18 +23,18 @@ def json_texts(values: pa.Array, *, is_json: bool = False) -> pa.Array:
         for key, field, child in zip(
             source_keys(f.name for f in kind), kind, values.flatten(), strict=True
         ):
-            member = json_texts(child, is_json=is_json_field(field)).fill_null("null")
+            member = _or_null(json_texts(child, is_json=is_json_field(field)))
             pieces += [f"{',' * bool(pieces)}{to_json(key)}:", member]
         return pc.binary_join_element_wise(
             pc.if_else(values.is_valid(), "{", None), *pieces, "}", ""
         )
     if is_list(kind):
-        items = json_texts(values.flatten(), is_json=is_json).fill_null("null")
+        items = _or_null(json_texts(values.flatten(), is_json=is_json))
         offsets = np.append(0, np.cumsum(pc.list_value_length(values).fill_null(0))).astype(
             np.int32
         )
         lists = pa.ListArray.from_arrays(offsets, items, mask=values.is_null())
-        return pc.binary_join_element_wise("[", pc.binary_join(lists, ","), "]", "")
+        return _between("[", pc.binary_join(lists, ","), "]")
     if is_json and kind == pa.string():
         return pa.array(
             [None if t is None else _mended(t) for t in values.to_pylist()], pa.string()
@@ -47,13 +47,22 @@ def json_texts(values: pa.Array, *, is_json: bool = False) -> pa.Array:
     return texts if bare else _quoted(texts)
 
 
+def _or_null(texts: pa.Array) -> pa.Array:
+    return texts.fill_null("null") if texts.null_count else texts
+
+
+def _between(first: str, texts: pa.Array, last: str) -> pa.Array:
+    """In a third of the time that joining them takes."""
+    return pc.binary_replace_slice(pc.binary_replace_slice(texts, 0, 0, first), 2**31, 2**31, last)
+
+
 def _quoted(texts: pa.Array) -> pa.Array:
     codes = np.frombuffer(texts.buffers()[2] or b"", np.uint8)
     special = codes[(codes < 32) | (codes == ord('"')) | (codes == ord("\\"))]
     # The backslash comes first, as the highest.
     for character in map(chr, np.flatnonzero(np.bincount(special))[::-1]):
         texts = pc.replace_substring(texts, character, json.dumps(character)[1:-1])
-    return pc.binary_join_element_wise('"', texts, '"', "")
+    return _between('"', texts, '"')
 
 
 def _mended(text: str) -> str:
@@ -79,10 +88,10 @@ def as_text(values: pa.Array) -> pa.Array:
         return pa.array(spans, pa.string())
     if pa.types.is_duration(kind):
         places = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
-        counts = values.view(pa.int64()).to_pylist()
-        seconds = [None if n is None else Decimal(n).scaleb(-places) for n in counts]
-        texts = [None if s is None else f"{'-' * (s < 0)}PT{to_text(abs(s))}S" for s in seconds]
-        return pa.array(texts, pa.string())
+        counts = values.view(pa.int64())
+        seconds = pc.abs(counts.cast(pa.decimal128(19, 0))).view(pa.decimal128(19, places))
+        signs = pc.if_else(pc.less(counts, 0), "-PT", "PT")
+        return pc.binary_join_element_wise(signs, as_text(seconds), "S", "")
     if pa.types.is_timestamp(kind) and kind.tz:
         values = values.view(pa.timestamp(kind.unit, "UTC"))
     if pa.types.is_floating(kind):
@@ -102,8 +111,7 @@ def unwrapped(values: pa.Array) -> pa.Array:
     """The same values without Arrow's alternative layouts."""
     kind = values.type
     if isinstance(kind, pa.UuidType):
-        texts = [raw and str(uuid.UUID(bytes=raw)) for raw in values.storage.to_pylist()]
-        return pa.array(texts, pa.string())
+        return _uuid_texts(values.storage)
     if isinstance(kind, pa.Bool8Type):
         return values.storage.cast(pa.bool_())
     if isinstance(kind, pa.BaseExtensionType):
@@ -120,3 +128,11 @@ def unwrapped(values: pa.Array) -> pa.Array:
     if kind in (pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
         return values.cast(pa.binary())
     return values
+
+
+def _uuid_texts(values: pa.Array) -> pa.Array:
+    raw = bytes(values.buffers()[1] or b"")[16 * values.offset :][: 16 * len(values)]
+    digits = np.frombuffer(hexlify(raw), np.uint8).reshape(-1, 32)
+    spelled = pa.py_buffer(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).ravel())
+    texts = pa.Array.from_buffers(pa.binary(36), len(values), [None, spelled])
+    return pc.if_else(values.is_valid(), texts.cast(pa.binary()).view(pa.string()), None)

@@ -33,6 +33,8 @@ BEYOND_ASCII = (
     r"|(?:\xf0[\x90-\xbf]|[\xf1-\xf3][\x80-\xbf]|\xf4[\x80-\x8f])[\x80-\xbf])[\x80-\xbf]"
 )
 """The bytes of any other character in UTF-8."""
+_UNBOUNDED = {"STRING", "BYTES", "INT64", "FLOAT64", "BOOL"}
+"""They hold every value of their Arrow types."""
 _NULL_ITEM = "holds a null, which an ARRAY cannot; declare the column as JSON"
 
 
@@ -56,6 +58,8 @@ def cast_columns(
 
 def cast_array(values: pa.Array, rule: Rule, *, is_json: bool = False) -> Cast:
     column = rule.column
+    if column.type in _UNBOUNDED and column.mode != "REPEATED" and values.type == column.arrow_type:
+        return checked(values, {}, column)
     values = unwrapped(values)
     kind = values.type
     if pa.types.is_null(kind):
@@ -166,7 +170,7 @@ def cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
     if _is_same_kind_of_time(kind, column):
         return _cast_times(values, column, spelling.truncate)
     if kind == target or _always_fits(kind, column):
-        return values.cast(target), {}
+        return values.cast(target, safe=False), {}
     if kind == pa.float64() and spelling.float_scale is not None:
         return _decimals(values, spelling.float_scale, target), {}
     if column.type == "BYTES":

@@ -6,10 +6,12 @@ import uuid
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from beamload.transforms.records.errors import excerpt
@@ -44,11 +46,22 @@ def parse_json(text: str) -> Any:
         raise ValueError(f"is not valid JSON ({error.msg}: character {error.pos + 1})") from None
     except RecursionError:
         raise too_deep from None
-    if text.count("{") + text.count("[") > MAX_NESTING and _depth(value) > MAX_NESTING:
+    if _is_too_deep(text, value):
         raise too_deep
     if _SURROGATE.search(text) and re.search("[\ud800-\udfff]", to_json(value)):
         raise ValueError("has half of a \\u surrogate pair, which is no character")
     return value
+
+
+def check_json(text: str) -> None:
+    """Raises what `parse_json` would, which is asked only where the native decoder is in doubt."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        value = msgspec.json.decode(text)
+        # A key that stands twice loses its colon, unless an escaped one makes up for it.
+        whole = msgspec.json.encode(value).count(b":") == text.count(":") and "\\u003" not in text
+        if whole and not _is_too_deep(text, value):
+            return
+    parse_json(text)
 
 
 def to_json(value: Any) -> str:
@@ -92,9 +105,11 @@ def to_text(value: Any) -> str:
     raise ValueError(f"is a {type(value).__name__}, which no column type holds")
 
 
-def _depth(value: Any) -> int:
+def _is_too_deep(text: str, value: Any) -> bool:
+    if text.count("{") + text.count("[") <= MAX_NESTING:
+        return False
     level, depth = [value], 0
     while level := [v for v in level if isinstance(v, dict | list)]:
         depth += 1
         level = [item for v in level for item in (v.values() if isinstance(v, dict) else v)]
-    return depth
+    return depth > MAX_NESTING

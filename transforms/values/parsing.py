@@ -19,7 +19,7 @@ from beamload.transforms.schema import dates, floats, numbers
 from beamload.transforms.schema.columns import DECIMALS, Column
 from beamload.transforms.schema.forms import BOOLEAN, PADDING, matches
 from beamload.transforms.schema.inference import MOMENT_TYPES, NUMBER_TYPES, Spelling
-from beamload.transforms.values.json_text import parse_json
+from beamload.transforms.values.json_text import check_json
 
 NANOSECONDS = "has nanoseconds, which the table cannot hold; --truncate-nanoseconds cuts them"
 _TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], "true") | dict.fromkeys(
@@ -184,7 +184,7 @@ def _respell(text: str, column: Column, spelling: Spelling) -> str | bytes | Non
     if not value:
         return None
     if column.type == "JSON":
-        parse_json(value)
+        check_json(value)
         return value
     if column.type in MOMENT_TYPES:
         return _respell_moment(value, column.type, spelling)

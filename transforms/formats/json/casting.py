@@ -53,10 +53,21 @@ class Sparse(NamedTuple):
 
 
 def _spread(array: pa.Array, rows: Any, size: int) -> pa.Array:
-    indices, valid = np.zeros(size, np.int32), np.zeros(size, bool)
-    indices[rows], valid[rows] = np.arange(len(rows)), True
-    buffers = [pa.py_buffer(np.packbits(valid, bitorder="little")), pa.py_buffer(indices)]
-    return array.take(pa.Array.from_buffers(pa.int32(), size, buffers))
+    """With nulls between. Plain values are put in place, since `take` would visit every null."""
+    valid, kind = np.zeros(size, bool), array.type
+    valid[rows] = array.is_valid() if array.null_count else True
+    buffers = [pa.py_buffer(np.packbits(valid, bitorder="little"))]
+    own = slice(array.offset, array.offset + len(array))
+    if kind == pa.string():
+        _, offsets, data = array.buffers()
+        bounds = np.frombuffer(offsets, np.int32, own.stop + 1)[own.start :]
+        spread = np.repeat(bounds, np.diff(rows, prepend=-1, append=size))
+        return pa.Array.from_buffers(kind, size, [*buffers, pa.py_buffer(spread), data])
+    if pa.types.is_nested(kind) or kind in (pa.bool_(), pa.binary(), pa.null()):
+        return array.take(_spread(pa.array(np.arange(len(rows), dtype=np.int32)), rows, size))
+    cells = np.zeros(size, f"V{kind.byte_width}")
+    cells[rows] = np.frombuffer(array.buffers()[1], cells.dtype, own.stop)[own]
+    return pa.Array.from_buffers(kind, size, [*buffers, pa.py_buffer(cells)])
 
 
 def cast_objects(objects: Values, rules: Sequence[Rule]) -> list[Sparse]:

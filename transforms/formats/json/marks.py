@@ -112,11 +112,11 @@ def interleaved(mask: Any, chosen: pa.Array, others: pa.Array) -> pa.Array:
 def unescaped(texts: pa.Array) -> pa.Array:
     _, offsets, data = texts.buffers()
     bounds = np.frombuffer(offsets, np.int32, len(texts) + 1)
-    slashes = np.flatnonzero(np.frombuffer(data, np.uint8, bounds[-1]) == BACKSLASH)
-    if not len(slashes):
+    slashes = np.append(np.frombuffer(data, np.uint8, bounds[-1]) == BACKSLASH, False)
+    if not slashes.any():
         return texts
-    escaped = np.diff(np.searchsorted(slashes, bounds)) > 0
-    some = texts.filter(escaped)
+    escaped = np.logical_or.reduceat(slashes, bounds[:-1])
+    some = texts if escaped.all() else texts.filter(escaped)
     joined = pc.binary_join(pa.ListArray.from_arrays([0, len(some)], some), '","')[0]
     plain = pa.array(msgspec.json.decode(b'["%b"]' % joined.as_buffer()), pa.string())
-    return plain if escaped.all() else interleaved(escaped, plain, texts.filter(~escaped))
+    return plain if some is texts else interleaved(escaped, plain, texts.filter(~escaped))

@@ -59,6 +59,10 @@ def is_object(data: bytes) -> bool:
 
 def _objects(block: Block) -> Any:
     """A mask of the records that are one valid object each, unless two faults make up for it."""
+    filled = np.diff(block.offsets) > 2
+    if not filled.all():
+        filled[filled] = _objects(block.filter(filled))
+        return filled
     with suppress(*_REFUSED):
         if len(_DECODER.decode_lines(block.content)) == len(block):
             return np.ones(len(block), bool)
@@ -68,10 +72,6 @@ def _objects(block: Block) -> Any:
         text = text.replace(word, b"[%b]" % (b" " * (len(word) - 2)))
     if text != data:
         return _objects(Block(text, block.offsets - block.offsets[0], block.origins))
-    filled = np.diff(block.offsets) > 2
-    if not filled.all():
-        filled[filled] = _objects(block.filter(filled))
-        return filled
     if len(block) <= _RUN:
         return np.array(list(map(is_object, block.records.to_pylist())), bool)
     starts = range(0, len(block), _RUN)

@@ -119,7 +119,9 @@ class Values:
             return interleaved(nested, self[nested].as_json(), self[~nested].texts)
         if found & NESTED:
             return self.as_json()
-        quoted = tree.codes.take(self.starts) == ord('"')
+        # What was unwrapped may be a number in quotes.
+        kinds = _KINDS.take(tree.codes.take(self.starts)) if tree.has_dollars else self.kinds
+        quoted = kinds == STRING
         texts = texts_at(tree.codes, self.starts + quoted, tree.places.take(self.marks) - quoted)
         if found & MILLISECONDS:
             counted = (self.kinds == MILLISECONDS) & matches(texts, r"-?\d{1,14}").to_numpy(
@@ -131,7 +133,7 @@ class Values:
             texts = pc.replace_with_mask(
                 texts, pa.array(counted), pc.binary_join_element_wise(times, "Z", "")
             )
-        return unescaped(texts) if tree.escapes else texts
+        return unescaped(texts) if tree.escapes and quoted.any() else texts
 
     def as_json(self) -> pa.Array:
         tree, ends = self.tree, self.tree.places.take(self.marks)
@@ -156,7 +158,8 @@ class Members(Mapping[str, tuple[Any, Values]]):
         keys = tree.keys.take(members)
         order = np.argsort(keys, kind="stable")
         self._rows = np.repeat(np.arange(len(objects), dtype=np.int32), counts).take(order)
-        self._values = Values.after(tree, tree.colons.take(members.take(order)))
+        # The text is looked at in its own order, which the processor's cache rewards.
+        self._values = Values.after(tree, tree.colons.take(members))[order]
         self._found: dict[str, tuple[Any, Values]] = {}
         keys = keys.take(order)
         starts = np.flatnonzero(np.append(len(keys) > 0, keys[1:] != keys[:-1]))
