@@ -6,6 +6,7 @@ import random
 import struct
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -15,8 +16,8 @@ from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.floats import measure
 from beamload.transforms.schema.numbers import digits_of, is_float
-from beamload.transforms.values.arrow_text import json_texts
-from beamload.transforms.values.batches import as_rows, from_rows
+from beamload.transforms.values.arrow_text import as_text, json_texts, unwrapped
+from beamload.transforms.values.batches import as_rows, from_arrow, from_rows
 from tests import support
 from tests.samples import avro
 
@@ -170,6 +171,40 @@ def test_nested_values_as_json():
     texts = json_texts(pa.array([None, *values])[1:]).to_pylist()
     assert [text and json.loads(text) for text in texts] == values
     assert json_texts(pa.array([[math.inf], [1e-7]])).to_pylist() == ['["inf"]', "[1e-7]"]
+
+
+def test_uuids_and_durations_as_text():
+    ids = [None, UUID(int=2**127 + 10), None, UUID(int=0)]
+    texts = unwrapped(pa.array([one and one.bytes for one in ids], pa.uuid())[1:])
+    assert texts.to_pylist() == [one and str(one) for one in ids[1:]]
+    assert len(unwrapped(pa.array([], pa.uuid()))) == 0
+    spans = as_text(pa.array([7, 0, -1, None, 10**10, -(2**63)], pa.duration("ns"))[1:])
+    assert spans.to_pylist() == [
+        "PT0S",
+        "-PT0.000000001S",
+        None,
+        "PT10S",
+        "-PT9223372036.854775808S",
+    ]
+    assert as_text(pa.array([100], pa.duration("s"))).to_pylist() == ["PT100S"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ('{"a": [1e999, "b:c", NaN]}', None),
+        ('{"a": 1, "a": 2}', "twice"),
+        (r'{"a": 1, "a": "\u003A"}', "twice"),
+        (r'"\udc00"', "surrogate"),
+        ("[" * 101 + "]" * 101, "levels deep"),
+        ("[1,]", "not valid JSON"),
+    ],
+)
+def test_a_json_column_is_checked(text, reason):
+    batch, declared = pa.record_batch({"v": [text, "1"]}), (Column("v", "JSON"),)
+    kept, _, rejects = from_arrow(batch, Origins.unknown(2), declared, truncate=False)
+    assert kept["v"].to_pylist() == (["1"] if reason else [text, "1"])
+    assert all(reason in reject.reason for reject in rejects)
 
 
 def test_text_that_no_scan_saw_is_not_taken_for_day_first():

@@ -8,7 +8,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.pvalue import PCollection
 
 from beamload.transforms.graph.rejects import Origin, mark
-from beamload.transforms.graph.steps import Gather, Reading, each, flat, tagged
+from beamload.transforms.graph.steps import Gather, Reading, each, flat, spread, tagged
 from beamload.transforms.reading.decoding import read
 from beamload.transforms.reading.resolving import Resolution, resolve
 from beamload.transforms.reading.scanning import scan
@@ -40,17 +40,12 @@ class Read(beam.PTransform):
 
     def expand(self, listing: PCollection) -> Any:
         origin = self._origin
-        made = (
-            listing
-            | "Split" >> flat(pieces)
-            | "SpreadPieces" >> beam.Reshuffle()
-            | "Scan" >> self._scanning
-            | Gather()
-            | "Resolve" >> flat(resolve)
-            | "SpreadSplits" >> beam.Reshuffle()
-            | "Decode"
-            >> beam.ParDo(_Decode(origin.limits)).with_outputs(*Outputs._fields[1:], main="batches")
+        scanned = (
+            spread(listing | "Split" >> flat(pieces), "SpreadPieces") | "Scan" >> self._scanning
         )
+        splits = spread(scanned | Gather() | "Resolve" >> flat(resolve), "SpreadSplits")
+        decode = beam.ParDo(_Decode(origin.limits))
+        made = splits | "Decode" >> decode.with_outputs(*Outputs._fields[1:], main="batches")
         origin.rejects, origin.counts = made.rejects, made.counts
         return Outputs(mark(made.batches, origin), *(made[tag] for tag in Outputs._fields[1:]))
 

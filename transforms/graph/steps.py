@@ -1,5 +1,6 @@
 """What all the PTransforms share: the reader's tuple, labels, shuffles and the run's id."""
 
+import gc
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,12 +10,17 @@ import pyarrow as pa
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PortableOptions
 from apache_beam.pvalue import AsSingleton, PCollection, TaggedOutput
 
-import beamload.transforms.graph.coders  # noqa: F401
+from beamload.transforms.graph.coders import Fact
 from beamload.transforms.options.base import Options
 from beamload.transforms.records.errors import UsageError
 from beamload.transforms.staging.run import Run
 
 _RECOMPUTING = ("FlinkRunner", "SparkRunner", "PortableRunner")
+
+# Workers import this too. With Beam's 2,000 modules loaded, collecting at Python's usual pace
+# takes a third of the time of a load with many files or columns.
+if 0 < gc.get_threshold()[0] < 50_000:
+    gc.set_threshold(50_000)
 
 
 class Reading(NamedTuple):
@@ -72,8 +78,15 @@ class Gather(beam.PTransform):
 
     def expand(self, facts: Any) -> PCollection:
         facts = facts | beam.Flatten() if isinstance(facts, tuple) else facts
-        keying = beam.Map(lambda fact: (0, fact)).with_output_types(tuple[int, Any])
-        return facts | "Key" >> keying | beam.GroupByKey() | "Facts" >> each(lambda pair: pair[1])
+        keyed = facts | "Key" >> each(lambda fact: (0, fact))
+        keyed.element_type = beam.typehints.KV[int, Fact]
+        return keyed | beam.GroupByKey() | "Facts" >> each(lambda pair: pair[1])
+
+
+def spread(works: PCollection, label: str) -> PCollection:
+    """Deals the elements out among the workers, and keeps them for retries."""
+    works.element_type = Fact
+    return works | label >> beam.Reshuffle()
 
 
 def each(step: Callable[..., Any], *arguments: Any) -> beam.PTransform:

@@ -16,7 +16,7 @@ from beamload.transforms.graph.rejects import (
     mark_settled,
     origins_above,
 )
-from beamload.transforms.graph.steps import Gather, each, flat, in_one_window
+from beamload.transforms.graph.steps import Gather, each, flat, in_one_window, spread
 from beamload.transforms.loading.planning import approve, fit, plan
 from beamload.transforms.loading.publishing import publish, settle
 from beamload.transforms.records.rejects import Reject
@@ -62,15 +62,9 @@ class Stage(beam.PTransform):
         for number, origin in enumerate(self._origins, 1):
             own = _intake(replace(writer, rejects=origin.address or writer.rejects), run)
             receipts += origin.counts, origin.rejects | f"Rejects {number}" >> own
-        return (
-            (*receipts, facts)
-            | Gather()
-            | "Plan" >> flat(plan, writer, run)
-            | "SpreadShares" >> beam.Reshuffle()
-            | "Fit" >> each(fit, writer)
-            | "GatherShares" >> Gather()
-            | "Approve" >> each(approve, writer)
-        )
+        shares = (*receipts, facts) | Gather() | "Plan" >> flat(plan, writer, run)
+        fitted = spread(shares, "SpreadShares") | "Fit" >> each(fit, writer)
+        return fitted | "GatherShares" >> Gather() | "Approve" >> each(approve, writer)
 
 
 class Publish(beam.PTransform):
@@ -79,13 +73,9 @@ class Publish(beam.PTransform):
         self._writer = writer
 
     def expand(self, draft: PCollection) -> PCollection:
-        return (
-            draft
-            | "Commit" >> each(publish, self._writer)
-            # So that a retry of the clean-up never publishes again from files that it has removed.
-            | "Checkpoint" >> beam.Reshuffle()
-            | "Settle" >> each(settle, self._writer)
-        )
+        # So that a retry of the clean-up never publishes again from files that it has removed.
+        kept = spread(draft | "Commit" >> each(publish, self._writer), "Checkpoint")
+        return kept | "Settle" >> each(settle, self._writer)
 
 
 def _intake(writer: Writer, run: Any, *, trusted: bool = True) -> beam.PTransform:
