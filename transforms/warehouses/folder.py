@@ -17,16 +17,9 @@ from beamload.transforms.records.errors import LoadError, UsageError
 from beamload.transforms.schema.columns import arrow_schema
 from beamload.transforms.schema.evolution import side_by_side
 from beamload.transforms.schema.files import parse_schema
+from beamload.transforms.warehouses import ledger
 from beamload.transforms.warehouses.base import Landed, Plan, StagedFile, Warehouse
-from beamload.transforms.warehouses.ledger import (
-    NO_FILES,
-    FileFilter,
-    Load,
-    find_load,
-    ledger_rows,
-    load_cells,
-    loads_from,
-)
+from beamload.transforms.warehouses.ledger import NO_FILES, FileFilter, Load
 from beamload.transforms.warehouses.rules import Table, counted
 
 Manifest = dict[str, Any]
@@ -66,7 +59,7 @@ class Folder(Warehouse):
         while True:
             manifests = self._manifests()
             history, table = [_load(manifest) for manifest in manifests], _table(manifests)
-            if load := find_load(history, plan.load.load_id):
+            if load := ledger.find_load(history, plan.load.load_id):
                 break
             try:
                 load = self.admit(plan, history, table)
@@ -76,7 +69,7 @@ class Folder(Warehouse):
                 raise
             self._place(files, names, plan)
             schema = [column.as_json() for column in plan.table_columns]
-            rows = list(ledger_rows(load_cells("", load), load.files, load.facts))
+            rows = list(ledger.ledger_rows(ledger.load_cells("", load), load.files, load.facts))
             manifest = {"files": names, "schema": schema, "ledger": rows}
             uri = f"{self.destination}_manifests/{load.sequence:06}.json"
             with suppress(stores.Changed), self._store.create_if(uri, None) as stream:
@@ -134,4 +127,4 @@ def _table(manifests: list[Manifest]) -> Table | None:
 
 def _load(manifest: Manifest, files: FileFilter = NO_FILES) -> Load:
     rows = (r | {"loaded_at": datetime.fromisoformat(r["loaded_at"])} for r in manifest["ledger"])
-    return loads_from(rows, files)[0]
+    return ledger.loads_from(rows, files)[0]

@@ -1,6 +1,5 @@
 """The ledger: which files went into which table. Every warehouse stores these same rows."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -130,6 +129,11 @@ class FileFilter(NamedTuple):
         """Those that `rules.numbered` needs."""
         return NO_FILES if seen is None else cls(seen)
 
+    def takes(self, row: Row) -> bool:
+        if row["sequence"] <= self.after or row.get("file_uri") is None:
+            return False
+        return not self.uris or row["file_uri"] in self.uris or row["file_size"] in self.sizes
+
 
 ALL_FILES, NO_FILES = FileFilter(), FileFilter(after=10**18)
 
@@ -180,37 +184,32 @@ def ledger_batches(
         yield pa.RecordBatch.from_pylist(some, arrow_schema(columns))
 
 
-def file_of(row: Row, wanted: FileFilter) -> FileRecord | None:
-    """Refuses a format from the future."""
-    if row["format_version"] > FORMAT_VERSION:
-        raise LoadError(
-            f"{LEDGER_TABLE} has format version {row['format_version']}, and this beamload "
-            f"reads up to {FORMAT_VERSION}. Upgrade beamload."
-        )
-    if row["sequence"] <= wanted.after or row.get("file_uri") is None:
-        return None
-    if wanted.uris and row["file_uri"] not in wanted.uris and row["file_size"] not in wanted.sizes:
-        return None
-    file = FileRecord._make(map(row.get, _FILE_FIELDS))
-    return file if file.status else file._replace(status=LOADED)
-
-
 def loads_from(rows: Iterable[Row], wanted: FileFilter) -> list[Load]:
-    """One table's loads, oldest first. A row that stands twice counts once."""
-    loads: dict[int, Load] = {}
-    files = defaultdict[int, dict[str, FileRecord]](dict)
-    facts = defaultdict[int, dict[str, str]](dict)
+    """One table's loads, oldest first."""
+    return [load for _, load in sorted(loads_by(rows, wanted, "sequence").items())]
+
+
+def loads_by(rows: Iterable[Row], wanted: FileFilter, *cells: str) -> dict[tuple[Any, ...], Load]:
+    """The rows that agree in these cells are one load. A row that stands twice counts once."""
+    found: dict[tuple[Any, ...], tuple[Load, dict[str, FileRecord], dict[str, str]]] = {}
     for row in rows:
-        file, sequence = file_of(row, wanted), row["sequence"]
-        if sequence not in loads:
-            loads[sequence] = Load(**{name: row[name] for name in _LOAD_FIELDS if name in row})
-        if file:
-            files[sequence][file.uri] = file
+        if row["format_version"] > FORMAT_VERSION:
+            raise LoadError(
+                f"{LEDGER_TABLE} has format version {row['format_version']}, and this beamload "
+                f"reads up to {FORMAT_VERSION}. Upgrade beamload."
+            )
+        if (key := tuple(map(row.get, cells))) not in found:
+            found[key] = Load(**{name: row[name] for name in _LOAD_FIELDS if name in row}), {}, {}
+        _, files, facts = found[key]
+        if wanted.takes(row):
+            file = FileRecord._make(map(row.get, _FILE_FIELDS))
+            files[file.uri] = file if file.status else file._replace(status=LOADED)
         if row.get("fact_name"):
-            facts[sequence][row["fact_name"]] = row["fact_value"] or ""
-    return [
-        replace(loads[n], files=tuple(files[n].values()), facts=facts[n]) for n in sorted(loads)
-    ]
+            facts[row["fact_name"]] = row["fact_value"] or ""
+    return {
+        key: replace(load, files=tuple(files.values()), facts=facts)
+        for key, (load, files, facts) in found.items()
+    }
 
 
 def find_load(history: Sequence[Load], load_id: str) -> Load | None:

@@ -7,13 +7,12 @@ writes the outcome. Whoever finds an intent with no outcome asks the job, so a c
 
 import tempfile
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import pyarrow.parquet as pq
 
@@ -21,6 +20,7 @@ from beamload.transforms.cloud.google_calls import DeniedError
 from beamload.transforms.cloud.retries import Pauses
 from beamload.transforms.records.errors import LoadError, RaceError, UnavailableError
 from beamload.transforms.schema.columns import Column, arrow_schema
+from beamload.transforms.warehouses import ledger
 from beamload.transforms.warehouses.bigquery import fields, tables
 from beamload.transforms.warehouses.bigquery.fields import fields_of
 from beamload.transforms.warehouses.bigquery.names import JobName, TableName, digest
@@ -37,31 +37,13 @@ from beamload.transforms.warehouses.bigquery.service import (
     succeeded,
 )
 from beamload.transforms.warehouses.bigquery.statements import statement
-from beamload.transforms.warehouses.ledger import (
-    LEDGER_COLUMNS,
-    LEDGER_TABLE,
-    NO_FILES,
-    NOTE,
-    FileFilter,
-    FileRecord,
-    Load,
-    Row,
-    file_of,
-    find_load,
-    history_query,
-    ledger_batches,
-    ledger_rows,
-    load_cells,
-    loads_from,
-)
+from beamload.transforms.warehouses.ledger import LEDGER_TABLE, NO_FILES, NOTE, FileFilter, Load
 
-Entry = dict[str, Any]
-"""The rows of one attempt in one state: their shared cells, `files` and `facts`."""
 Step = Callable[[Load, Sequence[Load]], tuple[Load, Work]]
 """From a load and the table's history: the load as it will be recorded, and the job to run."""
 
 _COLUMNS = (
-    *LEDGER_COLUMNS,
+    *ledger.LEDGER_COLUMNS,
     Column("state", "STRING"),
     Column("turn", "INT64"),
     Column("attempt", "STRING"),
@@ -83,10 +65,18 @@ _JOB_HISTORY = timedelta(days=175)
 _LONGEST_SUBMISSION = timedelta(days=1)
 
 
-@dataclass(frozen=True)
-class _Standing:
-    loads: list[Load]
-    next_turn: int
+class Entry(NamedTuple):
+    """The rows of one attempt in one state."""
+
+    format_version: int
+    state: str
+    turn: int
+    attempt: str
+    load: Load
+
+    def ended(self, state: str) -> "Entry":
+        """With nothing loaded."""
+        return self._replace(state=state, load=replace(self.load, files=(), facts={}))
 
 
 class Ledger:
@@ -98,42 +88,38 @@ class Ledger:
         self._resource: Resource | None = None
 
     def history(self, files: FileFilter = NO_FILES) -> list[Load]:
-        return self._standing(files).loads
+        return _loads(self._settled(files))
 
     def land(self, load: Load, seen: int | None, key: Resource, step: Step) -> Load:
         """Takes the table's next free turn. `key` is the encryption of a new ledger."""
-        action, pauses, unseen = f"load {self._table}", Pauses(), FileFilter.unseen(seen)
+        pauses = Pauses()
         while True:
-            standing = self._standing(unseen)
-            if load.action != NOTE and (done := find_load(standing.loads, load.load_id)):
+            entries = self._settled(FileFilter.unseen(seen))
+            history = _loads(entries)
+            if load.action != NOTE and (done := ledger.find_load(history, load.load_id)):
                 return done
             try:
-                numbered, work = step(load, standing.loads)
+                numbered, work = step(load, history)
             except LoadError:
                 # A twin of this try may have landed meanwhile, and cleaned up.
-                if done := find_load(self.history(), load.load_id):
+                if done := ledger.find_load(self.history(), load.load_id):
                     return done
                 raise
-            job, outcome = self._take(standing.next_turn, numbered, work, key)
-            if outcome and not job.error_result:
-                return _loads([outcome], unseen)[0]
+            job, outcome = self._take(max(_turns(entries), default=0) + 1, numbered, work, key)
             if outcome and not (may_repeat(job) and pauses.wait()):
-                succeeded(job, action)
+                succeeded(job, f"load {self._table}")
+                return outcome.load
 
     def _take(self, turn: int, load: Load, work: Work, key: Resource) -> tuple[Job, Entry | None]:
         """The turn's job, and its outcome if that job was ours."""
         # A ledger that is made anew counts from 1 again, so its jobs need other ids.
         era = self._created(key)["creationTime"]
         name = self._service.job_name(f"beamload_{digest(str(self._table), era)}_{turn}")
-        attempt = uuid.uuid4().hex
-        ours = {"state": INTENT, "turn": turn, "attempt": attempt, "job_id": str(name)}
-        ours["loaded_at"] = datetime.now(UTC)
-        intent = (
-            load_cells(self._table.name, load) | ours | {"files": load.files, "facts": load.facts}
-        )
+        load = replace(load, job_id=str(name), loaded_at=datetime.now(UTC))
+        intent = Entry(ledger.FORMAT_VERSION, INTENT, turn, uuid.uuid4().hex, load)
         self._append(intent)
         self._yield_to_other_projects(intent)
-        labels = {"labels": {ATTEMPT_LABEL: attempt, "beamload_load": _label(load.load_id)}}
+        labels = {"labels": {ATTEMPT_LABEL: intent.attempt, "beamload_load": _label(load.load_id)}}
         work = replace(work, configuration=overlaid(work.configuration, labels))
         _, is_new = self._service.submit(name, work, f"load {self._table}")
         try:
@@ -143,61 +129,53 @@ class Ledger:
                 raise  # The turn went to another account.
             message = f"{error} The job may still land; a rerun will find out."
             raise UnavailableError(message) from error
-        return job, self._settle(job, intent) if _attempt(job) == attempt else None
+        return job, self._settle(job, intent) if _attempt(job) == intent.attempt else None
 
-    def _standing(self, files: FileFilter) -> _Standing:
+    def _settled(self, files: FileFilter) -> list[Entry]:
         """Waits for a job that is running, and writes down the outcomes that nobody has."""
         entries = self._entries(files)
-        jobs = {name: self._finished(name, entry) for name, entry in _open(entries).items()}
-        attempts = {entry["attempt"] for entry in entries}
+        jobs = {name: self._finished(entry) for name, entry in _open(entries).items()}
+        attempts = {entry.attempt for entry in entries}
         if any(job and _attempt(job) not in attempts for job in jobs.values()):
             # That job's intent was written after the rows were read.
             entries = self._entries(files)
         for name, entry in _open(entries).items():
             if job := jobs.get(name):
-                intent = self._intent(job, entries)
-                outcome = (
-                    self._settle(job, intent) if intent else self._record(_bare(entry, FAILED))
+                # Read again with all its files, which its outcome must name too.
+                intent = _intent(job, entries)
+                if intent:
+                    intent = _intent(
+                        job, self._entries(FileFilter(intent.load.sequence - 1), INTENT)
+                    )
+                entries.append(
+                    self._settle(job, intent) if intent else self._record(entry.ended(FAILED))
                 )
-                entries.append(outcome)
-        turns = (entry["turn"] for entry in entries if entry["state"] in (LANDED, FAILED))
-        loads = _loads((entry for entry in entries if entry["state"] == LANDED), files)
-        return _Standing(loads, max(turns, default=0) + 1)
+        return entries
 
-    def _intent(self, job: Job, entries: list[Entry]) -> Entry | None:
-        """Read again with all its files, which its outcome must name too."""
-
-        def found(among: list[Entry]) -> Entry | None:
-            wanted = _attempt(job), INTENT
-            return next((e for e in among if (e["attempt"], e["state"]) == wanted), None)
-
-        intent = found(entries)
-        return intent and found(self._entries(FileFilter(intent["sequence"] - 1)))
-
-    def _finished(self, job_id: str, intent: Entry) -> Job | None:
-        name = JobName.parse(job_id)
+    def _finished(self, intent: Entry) -> Job | None:
+        name, started = JobName.parse(str(intent.load.job_id)), intent.load.loaded_at
         if job := self._service.job(name):
             return job if job.state == "DONE" else self._service.wait(name)
-        if datetime.now(UTC) - intent["loaded_at"] > _JOB_HISTORY:
+        if datetime.now(UTC) - started > _JOB_HISTORY:
             modified = int((self._service.table(self._table) or {}).get("lastModifiedTime", 0))
-            if modified > intent["loaded_at"].timestamp() * 1000:
+            if modified > started.timestamp() * 1000:
                 raise LoadError(
-                    f"The load {intent['load_id']} into {self._table} was cut off on "
-                    f"{intent['loaded_at']:%Y-%m-%d}, and BigQuery no longer knows whether it "
+                    f"The load {intent.load.load_id} into {self._table} was cut off on "
+                    f"{started:%Y-%m-%d}, and BigQuery no longer knows whether it "
                     f"landed. Look, then set state to '{LANDED}' or '{FAILED}' in the rows of "
-                    f"{self.name} whose attempt is '{intent['attempt']}'."
+                    f"{self.name} whose attempt is '{intent.attempt}'."
                 )
         return None
 
     def _settle(self, job: Job, intent: Entry) -> Entry:
         if job.error_result:
-            return self._record(_bare(intent, FAILED))
+            return self._record(intent.ended(FAILED))
         self._service.keep_expiry(job)
-        outcome = {"state": LANDED, "loaded_at": job.ended}
+        load = replace(intent.load, loaded_at=job.ended)
         if job.job_type == "load":
-            rejected = max(bad_records(job), intent["rows_rejected"])
-            outcome |= {"rows_loaded": job.output_rows, "rows_rejected": rejected}
-        return self._record(intent | outcome)
+            rejected = max(bad_records(job), load.rows_rejected)
+            load = replace(load, rows_loaded=job.output_rows, rows_rejected=rejected)
+        return self._record(intent._replace(state=LANDED, load=load))
 
     def _record(self, outcome: Entry) -> Entry:
         # The job itself stays the proof, so a reader who may not write still gets the truth.
@@ -207,15 +185,12 @@ class Ledger:
 
     def _yield_to_other_projects(self, ours: Entry) -> None:
         """A job id locks only within a project. Of two runs that write and then look, one sees."""
-        entries = [entry for entry in self._entries() if entry["turn"] == ours["turn"]]
-        gone = {entry["attempt"] for entry in entries if entry["state"] == WITHDRAWN}
-        for entry in entries:
-            live = entry["state"] != INTENT or (
-                datetime.now(UTC) - entry["loaded_at"] < _LONGEST_SUBMISSION
-            )
-            if live and entry["job_id"] != ours["job_id"] and entry["attempt"] not in gone:
-                self._append(_bare(ours, WITHDRAWN))
-                project = JobName.parse(entry["job_id"]).project
+        for entry in _not_withdrawn(self._entries()):
+            job_id, age = str(entry.load.job_id), datetime.now(UTC) - entry.load.loaded_at
+            live = entry.state != INTENT or age < _LONGEST_SUBMISSION
+            if live and entry.turn == ours.turn and job_id != ours.load.job_id:
+                self._append(ours.ended(WITHDRAWN))
+                project = JobName.parse(job_id).project
                 raise RaceError(
                     f"Another run is loading {self._table} with jobs in the project {project}, so "
                     f"this one changed nothing. Run it again later, or with --project {project}."
@@ -226,33 +201,40 @@ class Ledger:
         pauses = Pauses()
         while True:
             # If its ledger expired, a load would take every file again.
-            ledger = self._service.lasting_table(self.name, _TABLE | key, self._resource)
-            wanted = fields.evolved(fields_of(ledger), (), _COLUMNS, LEDGER_TABLE)
-            if len(wanted) == len(fields_of(ledger)):
-                self._resource = ledger
-                return ledger
-            patched = self._service.patch(self.name, {"schema": {"fields": wanted}}, ledger["etag"])
+            table = self._service.lasting_table(self.name, _TABLE | key, self._resource)
+            wanted = fields.evolved(fields_of(table), (), _COLUMNS, LEDGER_TABLE)
+            if len(wanted) == len(fields_of(table)):
+                self._resource = table
+                return table
+            patched = self._service.patch(self.name, {"schema": {"fields": wanted}}, table["etag"])
             if not patched and not pauses.wait():
                 raise UnavailableError(f"{self.name} is too busy to be given columns. Try again.")
             self._resource = patched or self._service.table(self.name)
 
-    def _entries(self, files: FileFilter = NO_FILES) -> list[Entry]:
-        ledger = self._resource = self._service.table(self.name)
-        if ledger is None:
+    def _entries(self, files: FileFilter = NO_FILES, state: str = LANDED) -> list[Entry]:
+        """Only those in this `state` get their files."""
+        table = self._resource = self._service.table(self.name)
+        if table is None:
             return []
-        if tables.row_count(ledger) <= _LONGEST_LISTED:
-            rows = self._service.table_rows(self.name, ledger)
+        if tables.row_count(table) <= _LONGEST_LISTED:
+            rows = self._service.table_rows(self.name, table)
         else:
-            present = [field["name"] for field in fields_of(ledger)]
-            query, parameters = history_query(self.name.sql, present, self._table.name, files, "@")
-            work = statement(query, *query_parameters([*parameters.items()])["queryParameters"])
+            present = [field["name"] for field in fields_of(table)]
+            query, values = ledger.history_query(
+                self.name.sql, present, self._table.name, files, "@"
+            )
+            work = statement(query, *query_parameters([*values.items()])["queryParameters"])
             rows = self._service.ask(work, f"read {self.name}")
-        return _folded((row for row in rows if row["table_name"] == self._table.name), files)
+        ours = (row for row in rows if row["table_name"] == self._table.name)
+        ours = (row if row["state"] == state else row | {"file_uri": None} for row in ours)
+        found = ledger.loads_by(ours, files, *Entry._fields[:-1])
+        return [Entry._make((*cells, load)) for cells, load in found.items()]
 
     def _append(self, entry: Entry) -> None:
         """In the columns that the ledger has, which only a new turn adds to."""
-        columns = fields.columns_of(fields_of(self._resource))
-        load = {
+        columns, load = fields.columns_of(fields_of(self._resource)), entry.load
+        cells = ledger.load_cells(self._table.name, load) | entry._asdict()
+        settings = {
             "destinationTable": self.name.reference,
             "sourceFormat": "PARQUET",
             "schema": {"fields": fields.new_fields(columns)},
@@ -262,44 +244,34 @@ class Ledger:
         with tempfile.TemporaryDirectory(prefix="beamload-") as folder:
             path = Path(folder, "ledger.parquet")
             with pq.ParquetWriter(path, arrow_schema(columns)) as writer:
-                for batch in ledger_batches(entry, entry["files"], entry["facts"], columns):
+                for batch in ledger.ledger_batches(cells, load.files, load.facts, columns):
                     writer.write_batch(batch)
-            self._service.run(Work({"load": load}, path), f"write to {self.name}")
+            self._service.run(Work({"load": settings}, path), f"write to {self.name}")
 
 
-def _folded(rows: Iterable[Row], wanted: FileFilter) -> list[Entry]:
-    entries: dict[tuple[str, str], Entry] = {}
-    # An attempt's intent and its outcome name the same files and facts.
-    files = defaultdict[str, dict[str, FileRecord]](dict)
-    facts = defaultdict[str, dict[str, str]](dict)
-    for row in rows:
-        attempt = row["attempt"]
-        if file := file_of(row, wanted):
-            files[attempt][file.uri] = file
-        if row.get("fact_name"):
-            facts[attempt][row["fact_name"]] = row["fact_value"]
-        if (attempt, row["state"]) not in entries:
-            shared = {k: cell for k, cell in row.items() if not k.startswith(("file_", "fact_"))}
-            own = {"files": files[attempt].values(), "facts": facts[attempt]}
-            entries[attempt, row["state"]] = shared | own
-    return list(entries.values())
+def _loads(entries: list[Entry]) -> list[Load]:
+    landed = {entry.load.sequence: entry.load for entry in entries if entry.state == LANDED}
+    return [landed[sequence] for sequence in sorted(landed)]
 
 
-def _loads(entries: Iterable[Entry], files: FileFilter) -> list[Load]:
-    rows = (row for entry in entries for row in ledger_rows(entry, entry["files"], entry["facts"]))
-    return loads_from(rows, files)
+def _turns(entries: list[Entry]) -> set[int]:
+    """Those that have an outcome."""
+    return {entry.turn for entry in entries if entry.state in (LANDED, FAILED)}
 
 
-def _open(entries: list[Entry]) -> dict[str, Entry]:
+def _not_withdrawn(entries: list[Entry]) -> list[Entry]:
+    gone = {entry.attempt for entry in entries if entry.state == WITHDRAWN}
+    return [entry for entry in entries if entry.attempt not in gone]
+
+
+def _open(entries: list[Entry]) -> dict[str | None, Entry]:
     """For each job id with no outcome, its latest intent."""
-    settled = {entry["turn"] for entry in entries if entry["state"] in (LANDED, FAILED)}
-    gone = {entry["attempt"] for entry in entries if entry["state"] == WITHDRAWN}
-    intents = (e for e in entries if e["turn"] not in settled and e["attempt"] not in gone)
-    return {entry["job_id"]: entry for entry in sorted(intents, key=lambda e: e["loaded_at"])}
+    over, by_age = _turns(entries), sorted(_not_withdrawn(entries), key=lambda e: e.load.loaded_at)
+    return {entry.load.job_id: entry for entry in by_age if entry.turn not in over}
 
 
-def _bare(entry: Entry, state: str) -> Entry:
-    return entry | {"files": (), "facts": {}, "state": state}
+def _intent(job: Job, entries: list[Entry]) -> Entry | None:
+    return next((e for e in entries if (e.attempt, e.state) == (_attempt(job), INTENT)), None)
 
 
 def _attempt(job: Job) -> str | None:

@@ -12,6 +12,7 @@ from typing import Any
 from beamload.transforms.records.errors import LoadError, RowsError, excerpt
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.warehouses import merging
 from beamload.transforms.warehouses.bigquery import fields, tables
 from beamload.transforms.warehouses.bigquery.names import TableName, quoted
 from beamload.transforms.warehouses.bigquery.parameters import typed_parameter
@@ -19,14 +20,7 @@ from beamload.transforms.warehouses.bigquery.service import Resource, Work
 from beamload.transforms.warehouses.bigquery.statements import Transfer
 from beamload.transforms.warehouses.bigquery.target import Target, Writing
 from beamload.transforms.warehouses.ledger import Load
-from beamload.transforms.warehouses.merging import (
-    NEW,
-    OLD,
-    TOMBSTONES,
-    UNSORTABLE,
-    Merge,
-    outcomes,
-)
+from beamload.transforms.warehouses.merging import NEW, OLD, Merge
 
 _DELETED_THROUGH = "deleted_through"
 _SEQUENCE = quoted("_beamload_sequence")
@@ -60,7 +54,7 @@ class Merging:
         columns = [c for c in target.columns(transfer.table) if c.name.lower() in staged]
         self._merge = merge or Merge.of(tuple(columns), options.key, options.order_by)
         self._staged = f"({transfer.select})"
-        self._tombstones = TableName(target.name.dataset, TOMBSTONES + target.name.name)
+        self._tombstones = TableName(target.name.dataset, merging.TOMBSTONES + target.name.name)
 
     def step(
         self, load: Load, earlier: Sequence[Load], alter: Callable[[], None]
@@ -90,7 +84,8 @@ class Merging:
         first_rows = partial(self._first_rows, parameters=parameters)
         merge.check_required(columns, joined, is_new, quoted, first_rows)
         if load.sequence:
-            counts = (f"COUNTIF({test}) AS {n}" for n, test in outcomes(is_new, quoted).items())
+            tests = merging.outcomes(is_new, quoted)
+            counts = (f"COUNTIF({test}) AS {name}" for name, test in tests.items())
             [found] = self._ask(f"SELECT {', '.join(counts)} FROM {joined}", *parameters)
             load = replace(load, **found)
         sql = (
@@ -123,7 +118,8 @@ class Merging:
             f"MIN(IF(REGEXP_CONTAINS({value}, @unsortable), {value}, NULL))"
             for value in (f"{NEW}.{quoted(column.name)}" for column in texts)
         ]
-        pattern = typed_parameter("unsortable", Column("", "STRING"), "|".join(UNSORTABLE.values()))
+        either = "|".join(merging.UNSORTABLE.values())
+        pattern = typed_parameter("unsortable", Column("", "STRING"), either)
         [found] = self._ask(f"SELECT {', '.join(tests)} FROM {self._staged} AS {NEW}", pattern)
         keyless, *examples = found.values()
         if keyless:

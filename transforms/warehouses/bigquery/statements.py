@@ -7,15 +7,8 @@ from typing import Any, Self
 
 from beamload.transforms.schema.columns import Column
 from beamload.transforms.warehouses.base import Removal
-from beamload.transforms.warehouses.bigquery.fields import (
-    Fields,
-    by_name,
-    fields_of,
-    kind,
-    named,
-    paths,
-    sql_type,
-)
+from beamload.transforms.warehouses.bigquery import fields
+from beamload.transforms.warehouses.bigquery.fields import Fields, fields_of, kind, sql_type
 from beamload.transforms.warehouses.bigquery.names import TableName, quoted
 from beamload.transforms.warehouses.bigquery.parameters import typed_parameter
 from beamload.transforms.warehouses.bigquery.partitions import spans
@@ -79,7 +72,8 @@ class Transfer:
 
     def statement(self, sql: str, *parameters: Resource) -> Work:
         """Our aliases start with `_beamload_`, which grows until no column or field has it."""
-        names, own = " ".join(paths([*self.source_fields, *fields_of(self.table)])), "_beamload_"
+        names = " ".join(fields.paths([*self.source_fields, *fields_of(self.table)]))
+        own = "_beamload_"
         while own in names:
             own += "x_"
         return statement(_QUOTED_OR_OURS.sub(lambda match: match[1] or own, sql), *parameters)
@@ -91,7 +85,7 @@ class Transfer:
 
     def value_counts(self, names: Sequence[str]) -> list[str]:
         """For each of the target's columns, how many of `all_rows` have a value in it."""
-        known = by_name(fields_of(self.table))
+        known = fields.by_name(fields_of(self.table))
         return [
             f"COUNTIF(ARRAY_LENGTH({OLD}.{quoted(name)}) > 0)"
             if known[name.lower()].get("mode") == "REPEATED"
@@ -162,7 +156,7 @@ class Transfer:
     @property
     def select(self) -> str:
         """The source's rows, in the target's types."""
-        wanted, values = by_name(fields_of(self.table)), []
+        wanted, values = fields.by_name(fields_of(self.table)), []
         for name, have in zip(self._columns, self.source_fields, strict=True):
             want = wanted.get(have["name"].lower(), have)
             values.append(f"{_converted(f'{NEW}.{name}', have, want)} AS {name}")
@@ -171,7 +165,7 @@ class Transfer:
     @property
     def partitioned_by(self) -> Resource:
         name = partition_column(self.table) or "_PARTITIONTIME"
-        return named(fields_of(self.table), name) or {"name": name, "type": "TIMESTAMP"}
+        return fields.named(fields_of(self.table), name) or {"name": name, "type": "TIMESTAMP"}
 
     @property
     def any_partition(self) -> list[str]:
@@ -198,7 +192,7 @@ def _converted(value: str, have: Resource, want: Resource, depth: int = 0) -> st
         members = []
         for child in want["fields"]:
             name, member = quoted(child["name"]), f"CAST(NULL AS {sql_type(child)})"
-            if found := named(have["fields"], child["name"]):
+            if found := fields.named(have["fields"], child["name"]):
                 member = _converted(f"{value}.{name}", found, child, depth)
             members.append(f"{member} AS {name}")
         return f"IF({value} IS NULL, NULL, STRUCT({', '.join(members)}))"

@@ -13,18 +13,12 @@ import pyarrow as pa
 from beamload.transforms import stores
 from beamload.transforms.options.writing import WriteOptions
 from beamload.transforms.schema.binding import find
+from beamload.transforms.warehouses import merging
 from beamload.transforms.warehouses.base import StagedFile
 from beamload.transforms.warehouses.duckdb.connection import Connection
 from beamload.transforms.warehouses.duckdb.tables import DuckTable
 from beamload.transforms.warehouses.duckdb.types import quoted, sql_type
-from beamload.transforms.warehouses.merging import (
-    NEW,
-    OLD,
-    SEQUENCE,
-    TOMBSTONES,
-    Merge,
-    outcomes,
-)
+from beamload.transforms.warehouses.merging import NEW, OLD, Merge
 
 STAGED = "_beamload_staged"
 _CHANGES, _ROW, _NUMBER = "_beamload_changes", "_beamload_row", "_beamload_number"
@@ -66,10 +60,10 @@ def merge_into(
     )
     merge = replace(merge, order=tuple(order))
     unique = _are_unique(database, staged, merge)
-    tombstones = DuckTable(database, table.schema, TOMBSTONES + table.name)
+    tombstones = DuckTable(database, table.schema, merging.TOMBSTONES + table.name)
     kept = tombstones.describe()
     if kept and not tombstones.row(
-        f"FROM {tombstones.sql} WHERE {SEQUENCE.name} >= ? LIMIT 1", era
+        f"FROM {tombstones.sql} WHERE {merging.SEQUENCE.name} >= ? LIMIT 1", era
     ):
         # They are of a table since dropped or replaced, whose types may have been others.
         database.execute(f"DROP TABLE {tombstones.sql}")
@@ -97,7 +91,7 @@ def merge_into(
     database.execute(f"MERGE INTO {table.sql} AS {OLD} USING {source} ON {matches} {clauses}")
     if merge.leaves_tombstones:
         database.execute(merge.remember(_CHANGES, tombstones.sql, sequence, quoted))
-    tests = outcomes(is_new, quoted)
+    tests = merging.outcomes(is_new, quoted)
     counts = ", ".join(f"count(DISTINCT {_NUMBER}) FILTER ({test})" for test in tests.values())
     return dict(zip(tests, table.row(f"SELECT {counts} FROM {source}"), strict=True))
 

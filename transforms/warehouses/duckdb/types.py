@@ -6,7 +6,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from beamload.transforms.schema.columns import DECIMALS, Column
+from beamload.transforms.schema.columns import DECIMALS, Column, decimal_column
 from beamload.transforms.schema.copying import replace
 
 _SQL_TYPES = {
@@ -64,7 +64,7 @@ def column_for(name: str, kind: Any) -> Column:
         precision, scale = (n for _, n in kind.children) if kind.id == "decimal" else (38, 0)
         if (precision, scale) == DECIMALS["NUMERIC"]:
             return Column(name, "NUMERIC")
-        ours = "NUMERIC" if scale <= 9 and precision - scale <= 29 else "BIGNUMERIC"
+        ours = decimal_column(name, precision - scale, scale).type
         return Column(name, ours, precision=precision, scale=scale, native=text)
     nested = kind.id in ("list", "array", "map", "union", "variant")
     return Column(name, _OURS.get(text, "JSON" if nested else "STRING"), native=text)

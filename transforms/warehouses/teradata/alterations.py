@@ -12,15 +12,10 @@ from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.warehouses.teradata import types
 from beamload.transforms.warehouses.teradata.catalog import Layout
 from beamload.transforms.warehouses.teradata.sql import literal, quoted
-from beamload.transforms.warehouses.teradata.types import (
-    LOBS,
-    Native,
-    definition,
-    grown,
-    type_sql,
-)
+from beamload.transforms.warehouses.teradata.types import Native, type_sql
 from beamload.transforms.warehouses.teradata.widths import MOST_LOBS
 
 # Short enough for the longest name to fit, and with a $ that no loaded column's name has.
@@ -71,7 +66,7 @@ def check_limits(table: str, columns: Schema) -> None:
             f"{table} would have {len(columns):,} columns, and a load into Teradata takes "
             f"{_MOST_COLUMNS:,}. Pick some with --schema and --ignore-unknown-values."
         )
-    lobs = [column.name for column in columns if Native.of(column).name in LOBS]
+    lobs = [column.name for column in columns if Native.of(column).name in types.LOBS]
     if len(lobs) > MOST_LOBS:
         raise LoadError(
             f"{table} would have {len(lobs)} JSON, CLOB or BLOB columns, and Teradata allows "
@@ -81,7 +76,7 @@ def check_limits(table: str, columns: Schema) -> None:
 
 def check_comparable(columns: Schema, wanted: Sequence[str], option: str) -> None:
     for column in filter(None, (find(columns, name) for name in wanted)):
-        if (kind := Native.of(column).name) in LOBS:
+        if (kind := Native.of(column).name) in types.LOBS:
             raise LoadError(
                 f"{option} names {column.name}, a {kind} column, which Teradata cannot compare or "
                 "index. Choose another."
@@ -132,7 +127,7 @@ def alterations(
             # The rows that are still there have no value for it.
             added.append(replace(column, mode="NULLABLE"))
             continue
-        if wider := grown(known, widths.get(column.name, 0), Native.of(column).size):
+        if wider := types.grown(known, widths.get(column.name, 0), Native.of(column).size):
             widened.append(wider)
         if known.mode == "REQUIRED" and column.mode != "REQUIRED":
             relaxed.append(known)
@@ -146,7 +141,7 @@ def alterations(
                 "table first."
             )
     relaxed += [column for column in dropped if column.mode == "REQUIRED"]
-    changes = [f"ADD {quoted(column.name)} {definition(column)}" for column in added]
+    changes = [f"ADD {quoted(column.name)} {types.definition(column)}" for column in added]
     changes += [f"ADD {quoted(column.name)} {_widening(column)}" for column in widened]
     result.before = [alter + ", ".join(changes)] if changes else []
     # Teradata takes NULL only as a change of its own.

@@ -15,7 +15,7 @@ from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import DECIMALS, Column, Schema
 from beamload.transforms.warehouses.teradata.session import Session
 from beamload.transforms.warehouses.teradata.sql import marks, names
-from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, Native
+from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, TIMES, VARYING, Native
 
 # The driver splits a plain batch by rows, but not by bytes. Every release takes 1 MB.
 _REQUEST_BYTES = 900_000
@@ -42,7 +42,7 @@ def row_sizes(columns: Schema, batch: pa.RecordBatch) -> NDArray[np.int64]:
     """At least the bytes that each row takes in a request."""
     sizes = np.full(len(batch), 8 + len(columns), np.int64)
     for column, values in zip(columns, batch.columns, strict=True):
-        if column.type in ("STRING", "JSON", "BYTES"):
+        if column.type in VARYING:
             sizes += pc.binary_length(values).fill_null(0).to_numpy() + 8
         else:
             sizes += _FIXED_BYTES.get(column.type, 40)
@@ -86,7 +86,7 @@ def _bound(column: Column, values: pa.Array) -> list[Any]:
 
 
 def _plain(column: Column, values: pa.Array) -> pa.Array:
-    if column.type in ("TIME", "DATETIME", "TIMESTAMP"):
+    if column.type in TIMES:
         return _time_texts(column, values)
     if column.type in DECIMALS:
         return _decimal_texts(column, values)

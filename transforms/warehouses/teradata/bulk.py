@@ -16,17 +16,12 @@ from beamload.transforms.options.teradata import TeradataOptions
 from beamload.transforms.records.errors import LoadError, excerpt
 from beamload.transforms.schema.columns import DECIMALS, Column, Schema, arrow_schema
 from beamload.transforms.warehouses.base import Plan, StagedFile
-from beamload.transforms.warehouses.teradata import binds
+from beamload.transforms.warehouses.teradata import binds, types
 from beamload.transforms.warehouses.teradata.catalog import Catalog
 from beamload.transforms.warehouses.teradata.refusals import lengths
 from beamload.transforms.warehouses.teradata.session import DriverError, Session, readable
 from beamload.transforms.warehouses.teradata.sql import names, quoted
-from beamload.transforms.warehouses.teradata.types import (
-    INTEGER_BITS,
-    LONGEST_INLINE,
-    Native,
-    for_scratch,
-)
+from beamload.transforms.warehouses.teradata.types import Native
 
 FASTLOAD_ROWS = 100_000
 """The driver's advice: for fewer, opening FastLoad's sessions costs more than it saves."""
@@ -36,7 +31,6 @@ NUMBER, DIGEST = "_beamload_number", "_beamload_digest"
 IS_DATA = f"{quoted(NUMBER)} > 0"
 
 _READ_BYTES, _FASTLOAD_BYTES = 16 << 20, 8 << 20
-VARYING = ("STRING", "JSON", "BYTES")
 _TESTED = ("INT64", "FLOAT64", "BYTES", *DECIMALS)
 
 
@@ -53,7 +47,7 @@ class Share:
 
 def scratch_columns(columns: Schema, widths: Mapping[str, int], *, digest: bool) -> Schema:
     extra = [NUMBER, DIGEST] if digest else [NUMBER]
-    data = (for_scratch(column, widths.get(column.name, 0)) for column in columns)
+    data = (types.for_scratch(column, widths.get(column.name, 0)) for column in columns)
     return (*data, *(Column(name, "INT64") for name in extra))
 
 
@@ -82,7 +76,7 @@ class Transfer:
     def suits_fastload(self) -> bool:
         large = self._plan.load.rows_loaded >= FASTLOAD_ROWS
         # This also rules out LOBs. UTF-8 takes at least a byte for each of a column's two.
-        return large and self._widest_row <= LONGEST_INLINE // 2
+        return large and self._widest_row <= types.LONGEST_INLINE // 2
 
     def by_fastload(self, catalog: Catalog) -> Share:
         session, table = catalog.session, catalog.scratch(self._plan.run, self._columns)
@@ -131,7 +125,7 @@ class Transfer:
         return Share(table, self._rows, self.widths, notes)
 
     def _measure(self) -> tuple[dict[str, int], int]:
-        varying = tuple(column for column in self._plan.columns if column.type in VARYING)
+        varying = tuple(column for column in self._plan.columns if column.type in types.VARYING)
         widths, widest_row = {column.name: 0 for column in varying}, 0
         for batch in self._read(varying) if varying else ():
             for name, values in zip(widths, batch.columns, strict=True):
@@ -168,7 +162,7 @@ def _hard_value(column: Column) -> pa.Array:
     if column.type in ("STRING", "JSON"):
         value = "0"
     elif column.type == "INT64" and column.name != NUMBER:
-        value = 2 ** (INTEGER_BITS[Native.of(column).name] - 1) - 1
+        value = 2 ** (types.INTEGER_BITS[Native.of(column).name] - 1) - 1
     elif column.type in DECIMALS:
         precision, scale = column.digits if column.digits[0] <= 38 else (36, 18)
         value = Decimal(f"{'1' * precision}E-{scale}")

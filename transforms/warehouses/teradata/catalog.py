@@ -16,6 +16,7 @@ from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.warehouses import ledger
 from beamload.transforms.warehouses.merging import TOMBSTONES
+from beamload.transforms.warehouses.teradata import types
 from beamload.transforms.warehouses.teradata.binds import insert
 from beamload.transforms.warehouses.teradata.session import (
     NO_SUCH_TABLE,
@@ -26,13 +27,7 @@ from beamload.transforms.warehouses.teradata.session import (
     ignoring,
 )
 from beamload.transforms.warehouses.teradata.sql import names, quoted
-from beamload.transforms.warehouses.teradata.types import (
-    Entry,
-    Native,
-    definition,
-    described,
-    storable,
-)
+from beamload.transforms.warehouses.teradata.types import Entry, Native
 from beamload.transforms.warehouses.teradata.widths import LARGE_ROW, SMALL_ROW, narrowed, row_width
 
 SCRATCH_LIFE = timedelta(days=7)
@@ -43,7 +38,7 @@ _LONGEST = {"file_uri": 2048} | dict.fromkeys(
     ["file_reason", "fact_name", "fact_value"], ledger.LONGEST_TEXT
 )
 _LEDGER_COLUMNS = tuple(
-    storable(replace(column, longest=_LONGEST.get(column.name, 256)))
+    types.storable(replace(column, longest=_LONGEST.get(column.name, 256)))
     for column in ledger.LEDGER_COLUMNS
 )
 # Names ignore case, but in ANSI mode a comparison with a parameter does not.
@@ -106,7 +101,7 @@ class Catalog:
             *place,
         )
         return Layout(
-            tuple(described(Entry(*row), indexed=row[:1] in indexed) for row in entries),
+            tuple(types.described(Entry(*row), indexed=row[:1] in indexed) for row in entries),
             tuple(name for kind, name in indexes if kind in "PQK"),
             bool(levels),
             kind == "O",
@@ -172,7 +167,7 @@ class Catalog:
             if len(lacking) == len(_LEDGER_COLUMNS):
                 self.create(self.ledger, _LEDGER_COLUMNS, ["table_name"])
             elif lacking:
-                added = (f"ADD {quoted(name)} {definition(c)}" for name, c in lacking.items())
+                added = (f"ADD {quoted(name)} {types.definition(c)}" for name, c in lacking.items())
                 self.session.run(f"ALTER TABLE {self.ledger} {', '.join(added)}")
         except DriverError as error:
             # Another load may have been quicker.
@@ -188,7 +183,7 @@ class Catalog:
         self.session.run(self.creation(table, columns, index))
 
     def creation(self, table: str, columns: Iterable[Column], index: Sequence[str] = ()) -> str:
-        listed = ", ".join(f"{quoted(column.name)} {definition(column)}" for column in columns)
+        listed = ", ".join(f"{quoted(c.name)} {types.definition(c)}" for c in columns)
         indexing = f"PRIMARY INDEX ({names(index)})" if index else "NO PRIMARY INDEX"
         if storage := self.options.table_storage:
             table += f", STORAGE = {quoted(storage)}"

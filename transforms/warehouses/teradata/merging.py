@@ -7,27 +7,13 @@ from typing import Any
 
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.columns import Column
+from beamload.transforms.warehouses import merging
 from beamload.transforms.warehouses.base import Plan
 from beamload.transforms.warehouses.ledger import Load
-from beamload.transforms.warehouses.merging import (
-    GONE,
-    LAYOUT,
-    NEW,
-    OLD,
-    SEQUENCE,
-    Merge,
-    has_flag,
-)
+from beamload.transforms.warehouses.merging import GONE, NEW, OLD, Merge
+from beamload.transforms.warehouses.teradata import bulk
 from beamload.transforms.warehouses.teradata.alterations import alterations
-from beamload.transforms.warehouses.teradata.bulk import (
-    DIGEST,
-    IS_DATA,
-    NUMBER,
-    Share,
-    count_error,
-    scratch_columns,
-    widest,
-)
+from beamload.transforms.warehouses.teradata.bulk import DIGEST, NUMBER, Share
 from beamload.transforms.warehouses.teradata.catalog import Catalog, Layout
 from beamload.transforms.warehouses.teradata.sql import names, quoted
 from beamload.transforms.warehouses.teradata.types import Native, for_scratch, grown
@@ -41,29 +27,29 @@ class Merger:
     def __init__(self, catalog: Catalog, plan: Plan, merge: Merge, shares: Sequence[Share]) -> None:
         self._catalog, self._session, self._merge = catalog, catalog.session, merge
         self._columns = plan.table_columns
-        self._widths, key = widest(shares), [column.name for column in merge.key]
-        columns = scratch_columns(plan.columns, self._widths, digest=bool(merge.order))
+        self._widths, key = bulk.widest(shares), [column.name for column in merge.key]
+        columns = bulk.scratch_columns(plan.columns, self._widths, digest=bool(merge.order))
         self._staged = catalog.scratch(plan.run, columns, key)
         others, number = names(c.name for c in columns if c.name != NUMBER), quoted(NUMBER)
         rows = self._session.run_together(
             f"INSERT INTO {self._staged} ({number}, {others}) "
-            f"SELECT {number} + {start}, {others} FROM {share.table} WHERE {IS_DATA}"
+            f"SELECT {number} + {start}, {others} FROM {share.table} WHERE {bulk.IS_DATA}"
             for share, start in zip(
                 shares, accumulate([0, *(s.rows for s in shares)]), strict=False
             )
         )
         if rows != plan.load.rows_loaded:
-            raise count_error(catalog.name, plan.load.rows_loaded, rows)
+            raise bulk.count_error(catalog.name, plan.load.rows_loaded, rows)
         merge.check_winners(self._staged, f"{NEW}.{quoted(DIGEST)}", quoted, self._first_rows)
         # The columns that every file has, and then each group of the others.
         groups = [group.names for group in merge.groups]
         common = tuple(c.name for c in merge.values if not any(c.name in some for some in groups))
         self._parts = [common, *groups]
-        self._flags = [has_flag(n) for n in range(len(groups))]
+        self._flags = [merging.has_flag(n) for n in range(len(groups))]
         data = (
             column
             for column in columns
-            if column.name not in (NUMBER, DIGEST, GONE.name, LAYOUT.name)
+            if column.name not in (NUMBER, DIGEST, GONE.name, merging.LAYOUT.name)
         )
         marks = (Column(name, "INT64") for name in (GONE.name, *self._flags))
         self._changes = catalog.scratch(plan.run, (*data, *marks), key)
@@ -83,7 +69,7 @@ class Merger:
         if not changes.last:
             return changes.before
         if self._session.rows(
-            f"SELECT TOP 1 1 FROM {table} WHERE {quoted(SEQUENCE.name)} >= {era}"
+            f"SELECT TOP 1 1 FROM {table} WHERE {quoted(merging.SEQUENCE.name)} >= {era}"
         ):
             raise LoadError(
                 f"The deleted keys in {table} have other types than {catalog.name} now has. "

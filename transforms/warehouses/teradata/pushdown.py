@@ -22,20 +22,14 @@ from beamload.transforms.warehouses.base import Plan, Warehouse
 from beamload.transforms.warehouses.ledger import Load
 from beamload.transforms.warehouses.merging import MOST_DIGITS, Merge
 from beamload.transforms.warehouses.rules import Table, among
-from beamload.transforms.warehouses.teradata import sampling
-from beamload.transforms.warehouses.teradata.bulk import (
-    DIGEST,
-    NUMBER,
-    VARYING,
-    Share,
-    scratch_columns,
-)
+from beamload.transforms.warehouses.teradata import bulk, sampling
+from beamload.transforms.warehouses.teradata.bulk import DIGEST, NUMBER, Share
 from beamload.transforms.warehouses.teradata.casts import cast
 from beamload.transforms.warehouses.teradata.catalog import Catalog
 from beamload.transforms.warehouses.teradata.locations import location, prefixes
 from beamload.transforms.warehouses.teradata.session import DriverError, PassingError
 from beamload.transforms.warehouses.teradata.sql import literal, names, quoted
-from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, Native
+from beamload.transforms.warehouses.teradata.types import LONGEST_INLINE, VARYING, Native
 
 _FILE, _MISFIT = "_beamload_file", "_beamload_misfit"
 _TEXT = "VARCHAR({}) CHARACTER SET UNICODE"
@@ -141,7 +135,7 @@ class Pushdown:
         others = len(columns) - len(varying)
         room = catalog.widest_row // 2 - _LOCATION - _SHORT * others - 2 * fields - 32
         width = min(LONGEST_INLINE // 2, max(room // max(fields - others, len(varying), 1), 1))
-        scratch = scratch_columns(
+        scratch = bulk.scratch_columns(
             columns, {column.name: width for column in varying}, digest=bool(order_by)
         )
         ours = Column(_FILE, "STRING", max_length=_LOCATION), Column(_MISFIT, "INT64")

@@ -8,13 +8,12 @@ import pyarrow.compute as pc
 
 from beamload.transforms.records.rejects import NONCHARACTER
 from beamload.transforms.schema.columns import Column
-from beamload.transforms.warehouses.teradata.types import INTEGER_BITS, Native
+from beamload.transforms.warehouses.teradata.types import INTEGER_BITS, TIMES, Native
 
 Refusals = Iterator[tuple[pa.Array, str]]
 
 # LATIN is ISO 8859-1 and 8859-15 together; 1A is its mark for a character that it lacks.
 _NOT_LATIN = r"[^\x00-\x19\x1b-\x7f\x{a0}-\x{ff}€ŒœŠšŽžŸ]"
-_TIMES = ("TIME", "DATETIME", "TIMESTAMP")
 
 
 def is_picky(column: Column) -> bool:
@@ -57,7 +56,7 @@ def _refusals(column: Column, native: Native, values: pa.Array) -> Refusals:
         digits = pc.replace_substring_regex(values.cast(pa.string()), r"E.*|\D", "")
         long = pc.greater(pc.binary_length(pc.ascii_trim(digits, "0")), 38)
         yield long, "has more than the 38 digits that a NUMBER keeps"
-    elif column.type in _TIMES and native.size < 6:
+    elif column.type in TIMES and native.size < 6:
         micros, step = values.view(pa.int64()), 10 ** (6 - native.size)
         finer = pc.not_equal(pc.multiply(pc.divide(micros, step), step), micros)
         yield finer, f"has more than the {native.size} decimals of a second that the column keeps"

@@ -4,12 +4,13 @@ import json
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
-from beamload.transforms.schema.columns import DECIMALS, Column
+from beamload.transforms.schema.columns import DECIMALS, Column, decimal_column
 
 LONGEST_INLINE = 64_000
 """Bytes in a VARCHAR or VARBYTE. A UNICODE character takes two, and an emoji four."""
 INTEGER_BITS = {"BYTEINT": 8, "SMALLINT": 16, "INTEGER": 32, "BIGINT": 64}
 LOBS = ("CLOB", "BLOB", "JSON")
+VARYING, TIMES = ("STRING", "JSON", "BYTES"), ("TIME", "DATETIME", "TIMESTAMP")
 ZONED = "TIMESTAMP WITH TIME ZONE"
 
 _LONGEST_LOB, _LONGEST_JSON = 2_097_088_000, 16_776_192
@@ -119,7 +120,7 @@ def described(entry: Entry, *, indexed: bool) -> Column:
         native = replace(native, size=size, latin=latin, case=case or "C")
     elif kind == "NUMERIC":
         column = _decimal(column, entry.DecimalTotalDigits, entry.DecimalFractionalDigits)
-    elif kind in ("TIME", "DATETIME", "TIMESTAMP"):
+    elif kind in TIMES:
         native = replace(native, size=entry.DecimalFractionalDigits or 0)
     return native.on(column)
 
@@ -145,8 +146,7 @@ def storable(column: Column, *, indexed: bool = False) -> Column:
             wanted = max(column.longest, _NARROWEST_INDEXED // 2 * indexed)
             native = replace(native, size=column.max_length or _roomy(wanted, native))
     else:
-        timed = column.type in ("TIME", "DATETIME", "TIMESTAMP")
-        native = Native(_NEW.get(column.type, "DECIMAL"), 6 * timed)
+        native = Native(_NEW.get(column.type, "DECIMAL"), 6 * (column.type in TIMES))
     return replace(native, indexed=indexed).on(column)
 
 
@@ -161,7 +161,7 @@ def grown(column: Column, longest: int, most: int = LONGEST_INLINE) -> Column | 
 def for_scratch(column: Column, longest: int) -> Column:
     """A column for the same values that FastLoad takes, unless they are too long for any."""
     native = Native.of(column)
-    if column.type in ("STRING", "JSON", "BYTES"):
+    if column.type in VARYING:
         # A merge tells keys apart as the table's own column does.
         case = {"U": "N", "B": "C"}.get(native.case, native.case)
         name = "VARBYTE" if column.type == "BYTES" else "VARCHAR"
@@ -201,7 +201,7 @@ def _decimal(column: Column, precision: int | None, scale: int | None) -> Column
     precision = 38 if precision is None or precision == _NO_DIGITS else precision
     if (precision, scale) == DECIMALS["NUMERIC"]:
         return column
-    kind = "NUMERIC" if scale <= 9 and precision - scale <= 29 else "BIGNUMERIC"
+    kind = decimal_column("", precision - scale, scale).type
     return replace(column, type=kind, precision=precision, scale=scale)
 
 

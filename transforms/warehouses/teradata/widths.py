@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.warehouses.teradata.types import LOBS, Native, as_lob
+from beamload.transforms.warehouses.teradata.types import LOBS, VARYING, Native, as_lob
 
 SMALL_ROW, LARGE_ROW = 64_000, 1_000_000
 """Bytes, less the row's header, on a system without rows of 1 MB and on one with them."""
@@ -46,6 +46,6 @@ def narrowed(columns: Schema, room: int, least: Mapping[str, int], new: Collecti
 def _width(column: Column) -> int:
     """With its offset, if its length varies."""
     native = Native.of(column)
-    if native.name in _FIXED or column.type not in ("STRING", "BYTES", "JSON"):
+    if native.name in _FIXED or column.type not in VARYING:
         return _FIXED.get(native.name, 12)
     return native.size * (1 if native.latin or column.type == "BYTES" else 2) + 2
