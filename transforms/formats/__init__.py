@@ -51,11 +51,12 @@ _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
 _JSON_OBJECT = re.compile(rb"""\s*\[?\s*\{\s*["'][^"'\n]*["']\s*:""")
 _NO_DATA = re.compile(
     r"(?i)(read_?me|liesmich|lisez-?moi|leeme)(\.\w\w)?(\.(txt|html?|pdf))?|thumbs\.db|desktop\.ini"
-    r"|.*\.(md|rst|md5|md5sum|sha\d*(sum)?|crc|checksum|sig|avsc|done|ok|ready|success|trigger)"
+    r"|.*\.(md|rst|md5|md5sum|sha\d*(sum)?|crc|checksum|sig|avsc|done|ok|ready|success|trigger"
+    r"|png|jpe?g|svg|docx|sh|py|sql|ctl|ini|toml|ya?ml|cff)"
 )
 _PERHAPS_NO_DATA = re.compile(
     r"(?i)(read_?me[-_][^.]*|licen[cs]e([-_][\d.]+)?|copying|notice|changelog|checksums?"
-    r"|(md5|sha\d*)(sums?)?)(\.txt)?|.*manifest(-files|-summary)?(\.(json|txt|xml|ya?ml))?"
+    r"|(md5|sha\d*)(sums?)?)(\.txt)?|.*manifest(-files|-summary)?(\.(json|txt|xml))?"
     r"|manifest\.(csv|tsv|jsonl)|(.*[-_.])?(metadata|schema|datapackage)\.json"
 )
 _OF_FILES = re.compile(

@@ -133,6 +133,7 @@ def test_only_the_table_is_loaded(read, content):
         ("a,b,c\n\nx,y\n\nz,w\n\nu,v\n", "a b c", 3),
         ("id,n\n1,900\n2,1029\n,1929\n", "id n", 2),
         ("sex,year,n\nF,2020,5\nM,2020,6\nF,2021,7\nM,2021,9\nTotal,2021,16\n", "sex year n", 5),
+        (",name\nx,Al\ny,Bo\n\nz,Cy\nw,Di\n", "column_1 name", 4),
         ("land,n\nPOL,3\nROU,4\nSOM,50\n", "land n", 3),
         ("k,a,b\nw,0,0\nx,1,0\ny,0,1\nz,1,1\n", "k a b", 4),
         ("id,k,n\n1,a,1\n2,b,2\n3,d,4\n,c,7\n", "id k n", 4),
@@ -196,6 +197,7 @@ def test_a_file_that_breaks_off_has_no_footer(read, last):
         (TABLE + "Jumlah,2024-03-03,8.75,50\n", {}, "line 5: .*--skip-trailing-rows"),
         (TABLE + "checked,by,Al,Bo\n", {}, "line 5: .*--skip-trailing-rows"),
         (HEAD + BODY * 2000 + "Total,,17500,100000\n", {"split_size": 9000}, "line 6002: "),
+        (HEAD + BODY * 2000 + "Jumlah,,17500,100000\n", {}, "line 6002: "),
         (HEAD + "Ort,Tag,Regen,Sturm\n" + BODY, {}, "line 2 .*--skip-leading-rows 2"),
         ("Duty list,\nname,team\nAl,red\n", {}, "line 2 .*--skip-leading-rows 2"),
         ("item,36,38,40\nhat,1,5,2\ncap,3,3,9\n", {}, "line 1 looks like data"),
@@ -219,6 +221,7 @@ def test_a_file_that_breaks_off_has_no_footer(read, last):
         ("id,n\n1,1\n2,2\n,3\n3,4\n4,5\n,9\n,12\n", {}, "line 4: .* subtotal"),
         (TABLE + "site,day,wind,rain\n" + BODY, {}, "line 5: .* another order"),
         (TABLE + "\nshop,opened,sales,staff\n" + BODY, {}, "line 6 .* second table"),
+        ("Name:,2024-01-01\nAl,early\nBo,late\n", {}, "line 2 .*--skip-leading-rows 1"),
         ("Al,red\nBo,red\nCy,red\n", {}, "line 1 looks like data"),
         ("Al,NULL\nBo,4\nCy,5\n", {}, "line 1 looks like data"),
         ("/annex/objects/SHA256E-s1--ab.csv\n", {}, "git-annex"),
@@ -247,6 +250,10 @@ def test_each_small_file_has_its_own_layout(tmp_path, pack):
     for number, content in enumerate(contents):
         support.write(tmp_path / f"{number}.csv", pack(content.encode()))
     assert support.read(tmp_path).rows == ROWS * 5
+
+
+def test_a_total_on_top_of_a_long_file_is_left_out(read):
+    assert read(HEAD + "Total,,875,5000\n" + BODY * 100).rows == ROWS * 100
 
 
 def test_each_small_file_has_its_own_nulls(tmp_path):

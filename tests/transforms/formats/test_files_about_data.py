@@ -24,6 +24,7 @@ ROWS = '[{"a": 2}, {"a": 3}]'
         ("manifest.csv", "file,a\n0.csv,1\n", [1]),
         ("0.csv-metadata.json", '{"url": "0.csv"}', [1]),
         ("schema.json", '[{"name": "a", "type": "INTEGER"}]', [1]),
+        ("load.sql", "select b, a\nfrom t, u\n", [1]),
         ("LICENSE-2.0.txt", "Free to use, copy and change.\nNo warranty, of any kind.\n", [1]),
     ],
 )

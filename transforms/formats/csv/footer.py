@@ -207,13 +207,14 @@ class Tail:
             return "footer" if marked or label else "doubt" * (len(records) > 2)
         if proof and (marked or label == "sure"):
             return "doubt"
+        sparse = all(len(other.filled) > len(row.filled) for other in records)
         for total, values in amounts(row, records):
             # Counts of distinct things do not add up, nor do the rows of a report that was cut.
             large = marked and label == "sure" and (total >= max(values) or min(values) < 0)
             near = not self.whole or math.isclose(total, fmean(values), rel_tol=0.06)
             mean = marked and label == "mean" and near
-            ample = not self.whole and (marked or label) and total >= sum(map(abs, values)) > 0
-            if large or mean or ample:
+            ample = (marked or label or sparse) and total >= sum(map(abs, values)) > 0
+            if large or mean or (ample and not self.whole):
                 return "doubt"
         return "doubt" * bool(marked and label and proof_of_sum(row, self._group(above)))
 

@@ -15,7 +15,7 @@ from beamload.transforms.formats.csv.cells import (
     typed_columns,
     usual_width,
 )
-from beamload.transforms.formats.csv.totals import has_own_values, label_of, proof_of_sum
+from beamload.transforms.formats.csv.totals import amounts, has_own_values, label_of, proof_of_sum
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import excerpt, plural
 from beamload.transforms.schema.forms import TEXT
@@ -120,20 +120,18 @@ def _is_message(rows: list[Row]) -> bool:
 
 def _other_table(titles: list[Row], header: Header) -> Row | None:
     """The header of a second table, if the titles are a first or a blank row sets one off."""
+    own = list(map(str.casefold, header.names))
     counts = Counter(len(row.filled) for row in titles if not COMMENT.match(row.text))
     if any(width > 2 and count > 4 for width, count in counts.items()):
         return header.row
-    typed, body = typed_columns(header.body[:3], 1), header.body
+    body = [row for row in header.body if list(map(str.casefold, _names(row))) != own]
+    typed = typed_columns(body[:3], 1)
     for before, row, after in zip(body[1:], body[2:], body[3:], strict=False):
-        set_off = before.next_line < row.line and len(row.cells) == len(header.names)
-        names = set_off and set(row.kinds.values()) == {TEXT} and _is_complete(row, typed)
-        if names and typed and after.agreeing(typed) and _keys(row) != _keys(header.row):
+        set_off = before.next_line < row.line and row.next_line == after.line
+        names = set_off and len(row.cells) == len(header.names) and not _has_values(row)
+        if names and row.breaking(typed) and _is_complete(row, typed) and after.agreeing(typed):
             return row
     return None
-
-
-def _keys(row: Row | None) -> list[str]:
-    return list(map(name_key, row.filled)) if row else []
 
 
 def _under_total(header: Header) -> Header:
@@ -141,7 +139,10 @@ def _under_total(header: Header) -> Header:
     row = header.body[0] if len(header.body) > 1 else None
     if row and label_of(row.filled[0]) == "sure" and not has_own_values(row, header.body[-1]):
         records = [other for other in header.body if not label_of(other.filled[0])]
-        if 0 in row.breaking(typed_columns(records, 1)) or proof_of_sum(row, records) > 2:
+        # Of a long file only the first rows are at hand.
+        ample = [total >= sum(values) > 0 for total, values in amounts(row, records)]
+        sums = proof_of_sum(row, records) > 2 or (len(records) > 50 and ample and all(ample))
+        if sums or 0 in row.breaking(typed_columns(records, 1)):
             header.skip(1, f"skipped the total on line {row.line + 1}.")
     return header
 
@@ -172,11 +173,11 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
         if COMMENT.match(row.text) and worded and (row.is_spaced or COMMENT.match(following.text)):
             return True
         other_width = len(row.cells) < min(width, widest) or row.extent > width
-        setting = row.cells[0].endswith(":") and set(row.kinds.values()) > {TEXT}
+        setting = row.cells[0].endswith(":") and _has_values(row)
         return narrow(row) or other_width or setting or (width == 1 and row.text.startswith("# "))
 
     place = len(list(takewhile(lambda pair: unlike(*pair), pairwise(rows))))
-    if widest <= 2 or set(rows[0].kinds.values()) - {TEXT}:
+    if widest <= 2 or _has_values(rows[0]):
         place = _after_settings(rows) or place
     if not place:
         return 0, ""
@@ -196,32 +197,34 @@ def _table_start(rows: list[Row]) -> tuple[int, str]:
     title = len(above[0].filled) == 1 or (above[0].is_spaced and not row.is_spaced)
     worded = len(last.cells) > 1 or " " in above[0].filled[0]
     close = len(below) > 1 and below[0].next_line == below[1].line
-    sure = (
-        comment or last.cells[0].endswith(":") or (set_off and close and len(row.filled) == widest)
-    )
+    sure = comment or (set_off and close and len(row.filled) == widest)
     if sure or (narrow(last) and (set_off or (title and worded and widest > 2 and below))):
         return place, ""
-    if below and len(last.cells) == width and len(last.filled) * 2 <= widest:
+    like_title = len(last.filled) * 2 <= widest or last.cells[0].endswith(":")
+    if below and len(last.cells) == width and like_title:
         return 0, _either(above[0], row)
     return _sparse_start(above), ""
 
 
 def _after_settings(rows: list[Row]) -> int:
     """Names and values above a table may have its width, but a blank row sets them off."""
-    for place, row in enumerate(rows[1:-1], 1):
+    for place, row in enumerate(rows[1:-1][:_MOST_SETTINGS], 1):
         if rows[place - 1].next_line < row.line and row.cells != rows[0].cells:
-            typed = typed_columns(rows[place + 1 :])
+            above, typed = rows[:place], typed_columns(rows[place + 1 :])
+            broken = row.breaking(typed)
+            if not typed:
+                # Over text alone, the rows above must look like no part of it.
+                odd = (len(r.filled) < len(row.filled) or _has_values(r) for r in above)
+                return place * (all(odd) and place < 4 and rows[place + 1].line == row.next_line)
             # Or is it a second table, or units under a header?
-            data = place > 1 and len(rows[0].filled) > 1
-            data = data and all(other.agreeing(typed) for other in rows[1:place])
-            # Over text alone, only a title shows that the table starts here.
-            titled = len(rows[0].filled) < len(row.filled) and rows[place + 1].line == row.next_line
-            heads = len(row.breaking(typed)) == len(typed) and bool(typed or titled)
-            units = typed and all(
-                _UNIT.fullmatch(row.cells[p].strip()) for p in row.breaking(typed)
-            )
-            return place * (heads and place <= _MOST_SETTINGS and not data and not units)
+            data = place > 1 and rows[0].extent > 1 and all(r.agreeing(typed) for r in above[1:])
+            units = all(_UNIT.fullmatch(row.cells[p].strip()) for p in broken)
+            return place * (len(broken) == len(typed) and not data and not units)
     return 0
+
+
+def _has_values(row: Row) -> bool:
+    return bool(set(row.kinds.values()) - {TEXT})
 
 
 def _sparse_start(rows: list[Row]) -> int:
@@ -327,7 +330,7 @@ def _further_rows(header: Header, *, named: bool) -> Header:
     top = header.above[0] if header.row is None else header.row
     above = [_names(row) for row in header.above]
     body = [row for row in header.body[:20] if _names(row) not in above and not row.is_rule]
-    words = list(takewhile(lambda row: set(row.kinds.values()) <= {TEXT}, body[:3]))
+    words = list(takewhile(lambda row: not _has_values(row), body[:3]))
     rest = [row for row in body if all(row.cells != other.cells for other in words)]
     typed = typed_columns(rest[:-1] or rest, 1) if words else {}
     for row in words:

@@ -1,7 +1,7 @@
 """Profiles CSV columns, parsing only the records that the profile so far does not explain."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -87,10 +87,11 @@ class CsvProfiler:
 
     def _refuse_other_header(self) -> None:
         """Under the same names in another order, values would land in the wrong columns."""
-        names, rows = set(map(name_key, self._dialect.keys)), Counter[tuple[str, int]]()
+        names, rows = set(map(name_key, self._dialect.keys)), defaultdict[Any, set[str]](set)
         for key, odd in zip(self._dialect.keys, self._odd, strict=True):
-            rows.update(v[:2] for v in odd if name_key(v.text) in names - {name_key(key)})
-        if moved := [row for row, count in rows.items() if count > 1]:
+            for file, line, text in odd:
+                rows[file, line] |= {name_key(text)} & names - {name_key(key)}
+        if moved := [row for row, found in rows.items() if len(found) > 1]:
             file, line = min(moved)
             raise LoadError(
                 f"{file}, line {line}: the header comes again with its columns in another order. "
