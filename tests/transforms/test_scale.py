@@ -145,6 +145,12 @@ def test_a_file_that_was_read_in_ranges_is_skipped_once_touched(tmp_path):
     assert load(source, database, split_size=900).files_skipped == 1
 
 
+def test_small_row_groups_share_a_request(gcs, proxy, tmp_path):
+    uri, counter = gcs.put("t.parquet", parquet(table(150_000), row_group_size=500)), proxy(gcs)
+    assert load_steps(uri, tmp_path / "w.duckdb").rows_loaded == 150_000
+    assert len(counter.requests) < 30
+
+
 def test_requests_for_small_files_overlap(gcs, proxy, tmp_path):
     for number in range(8):
         gcs.put(f"{number}.csv", f"id\n{number}\n")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, BinaryIO
 
@@ -22,7 +23,7 @@ from beamload.transforms.formats.base import (
     ReadAhead,
     Scan,
 )
-from beamload.transforms.formats.typed import Raw, check_calendar, decode_typed
+from beamload.transforms.formats.typed import Raw, check_calendar, decode_typed, repeated_size
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
@@ -35,6 +36,8 @@ from beamload.transforms.values.parsing import NANOSECONDS, Problem, Problems
 
 _BUFFERS = 64 << 20
 """Bytes read ahead, shared among the columns."""
+_DICTIONARY = 1 << 20
+"""Past this size, writers give a dictionary up."""
 _FIRST_ROWS, _MOST_ROWS = 64, 1 << 16
 
 
@@ -99,12 +102,13 @@ class _File:
             starts = [0, *starts[1:-1], part.file.size]
             self.span = tuple(starts[bisect_left(starts, n)] for n in (part.start, part.end))
 
-    def open(self, int96_unit: str) -> pq.ParquetFile:
+    def open(self, int96_unit: str, dictionaries: Sequence[int] = ()) -> pq.ParquetFile:
         return pq.ParquetFile(
             self.stream,
             metadata=self.metadata,
             buffer_size=max(_BUFFERS // max(self.metadata.num_columns, 8), 32 << 10),
             pre_buffer=False,
+            read_dictionary=dictionaries,
             coerce_int96_timestamp_unit=int96_unit,
             page_checksum_verification=True,
             arrow_extensions_enabled=True,
@@ -123,27 +127,49 @@ class _File:
         self, leaves: list[int] | None, *, nanoseconds: bool = False
     ) -> Iterator[tuple[pa.RecordBatch, Problems]]:
         """Encoded values may take next to no room, so each read is sized by the one before it."""
-        readers = [(self.open("us").reader, leaves)]
-        if nanoseconds:
-            int96 = [n for n, leaf in enumerate(self.leaves) if _is_in(leaf, self.int96)]
-            readers.append((self.open("ns").reader, int96))
-        texts = any(leaf.physical_type == "BYTE_ARRAY" for leaf in self.leaves)
-        most, rows = _MOST_ROWS // (16 if texts else 1), _FIRST_ROWS
         # Each column of a batch costs some Python, so wide batches are larger.
-        size = BLOCK_SIZE * min(1 + len(self.leaves) // 100, 6)
+        size, rows = BLOCK_SIZE * min(1 + len(self.leaves) // 100, 6), _FIRST_ROWS
+        open_with = lru_cache(2)(self.open)
         for number in self.groups:
-            left = self.metadata.row_group(number).num_rows
-            streams = [r.iter_batches(rows, [number], some, False) for r, some in readers if left]
+            group = self.metadata.row_group(number)
+            if not (left := group.num_rows):
+                continue
+            most, dictionaries = self._reading_of(group, size)
+            readers = [(open_with("us", dictionaries).reader, leaves)]
+            if nanoseconds:
+                int96 = [n for n, leaf in enumerate(self.leaves) if _is_in(leaf, self.int96)]
+                readers.append((open_with("ns").reader, int96))
+            rows = min(rows, most)
+            streams = [reader.iter_batches(rows, [number], some, False) for reader, some in readers]
             for batch, *fine in zip(*streams, strict=True):
                 left -= len(batch)
-                batch = _without_dictionaries(batch)
-                yield batch, _nanoseconds(batch, *fine) if fine else {}
+                for piece in _pieces(batch, 2 * size):
+                    some = _without_dictionaries(batch[piece])
+                    yield some, _nanoseconds(some, fine[0][piece]) if fine else {}
                 fitting = size * len(batch) // max(batch.get_total_buffer_size(), 1)
                 rows = max(min(fitting, most, 16 * rows), 1)
                 for reader, _ in readers:
                     reader.set_batch_size(rows)
             if left:
                 raise OSError(f"row group {number + 1} has other than the rows that it states")
+
+    def _reading_of(self, group: pq.RowGroupMetaData, size: int) -> tuple[int, tuple[int, ...]]:
+        """The most rows to read at once, and the leaves that seem to be all in a dictionary.
+
+        Those stay in it at first, since a few long values may stand for a great deal.
+        """
+        most, dictionaries, total = _MOST_ROWS, [], 1
+        for number, leaf in enumerate(self.leaves):
+            chunk = group.column(number)
+            stored, values = chunk.total_uncompressed_size, chunk.num_values
+            total += max(stored, 8 * values)
+            if leaf.physical_type == "BYTE_ARRAY" and stored * values > 8 * size:
+                plain = leaf.logical_type.type in ("STRING", "NONE")
+                if plain and chunk.has_dictionary_page and stored < _DICTIONARY + 4 * values:
+                    dictionaries.append(number)
+                else:
+                    most = _MOST_ROWS // 16
+        return max(min(most, size * group.num_rows // total), 1), tuple(dictionaries)
 
     def leaves_with_null_items(self) -> list[int]:
         """The smallest leaf of each array that may hold nulls, as far as the footer tells."""
@@ -159,8 +185,16 @@ class _File:
         )
 
 
+def _pieces(batch: pa.RecordBatch, size: int, start: int = 0) -> Iterator[slice]:
+    """Rows whose dictionaries stand for no more than so many bytes."""
+    if (half := len(batch) // 2) and repeated_size(batch.columns) > size:
+        yield from _pieces(batch[:half], size, start)
+        yield from _pieces(batch[half:], size, start + half)
+    else:
+        yield slice(start, start + len(batch))
+
+
 def _without_dictionaries(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """So that the batch shows its true size."""
     for place, kind in enumerate(batch.schema.types):
         if pa.types.is_dictionary(kind):
             field = batch.schema[place].with_type(kind.value_type)

@@ -57,6 +57,25 @@ def _has_old_dates(values: pa.Array, first_time: datetime) -> bool:
     return False
 
 
+def decoded_size(batch: pa.RecordBatch) -> int:
+    """About the bytes that it takes once its dictionaries are spelled out."""
+    return int(batch.get_total_buffer_size()) + repeated_size(batch.columns)
+
+
+def repeated_size(arrays: Iterable[pa.Array]) -> int:
+    """The bytes of the texts that these arrays take from dictionaries."""
+    size = 0
+    for values in arrays:
+        if isinstance(values, pa.DictionaryArray):
+            if (texts := unwrapped(values.dictionary)).type in (pa.string(), pa.binary()):
+                size += pc.sum(pc.binary_length(texts).take(values.indices)).as_py() or 0
+        elif isinstance(values, pa.StructArray):
+            size += repeated_size(values.flatten())
+        elif values.type.num_fields:
+            size += repeated_size([unwrapped(values).flatten()])
+    return size
+
+
 def decode_typed(raws: Iterable[Raw], rules: Sequence[Rule]) -> Iterator[Decoded]:
     """Casts batches to the rules' columns. Small ones are joined first, for speed."""
     held: list[Raw] = []
@@ -66,7 +85,7 @@ def decode_typed(raws: Iterable[Raw], rules: Sequence[Rule]) -> Iterator[Decoded
             yield _decoded(held, rules)
             held, size = [], 0
         held.append(raw)
-        size += raw.batch.get_total_buffer_size()
+        size += decoded_size(raw.batch)
         if size >= BLOCK_SIZE // 2:
             yield _decoded(held, rules)
             held, size = [], 0

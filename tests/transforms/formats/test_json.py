@@ -15,6 +15,7 @@ from beamload.transforms.formats.json.documents import document_blocks
 from beamload.transforms.formats.json.records import sort_records
 from beamload.transforms.records.origins import Origins
 from beamload.transforms.values.json_text import parse_json, to_json
+from tests.support import beamload, write
 
 RECORDS = [{"id": 1, "who": {"name": "Zoë"}, "tags": ["a"]}, {"id": 2, "who": None, "tags": []}]
 LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
@@ -43,6 +44,12 @@ def test_as_people_save_it(read, form, name):
 def test_one_object_with_an_item_on_each_line(read, count, start):
     items = ",\n".join(['{"n": 1}'] * count)
     assert read(f'{{"items": [{start}{items}{start}]}}', "a.json").rows == [([{"n": 1}] * count,)]
+
+
+def test_blank_lines_are_counted_in_the_report(tmp_path):
+    source = write(tmp_path / "a.jsonl", '{"a": 1}\n\n \t\r\n {"a": 2}\n')
+    words = "load", source, "--to", tmp_path / "w.duckdb", "--table", "t", "--json"
+    assert beamload(*words).json["rows_loaded"] == 2
 
 
 def test_a_broken_first_line_is_one_reject(read):
@@ -247,12 +254,12 @@ def test_damaged_records_are_judged_and_read_as_python_does():
         lines.append(sound[:place] + new + sound[place + chance.randrange(2) :])
     lines += ['{"a":', "1}", "{}{}"]
     records = pa.array([f"{line}\n".encode() for line in lines])
-    objects, problems, _ = sort_records(Block.of(records, Origins.run("f", 1, len(lines))))
+    objects, bad, _ = sort_records(Block.of(records, Origins.run("f", 1, len(lines))))
     expected = {}
     for row, line in enumerate(lines):
         with suppress(ValueError):
             expected[row] = parse_json(line)
-    assert problems.keys() == set(range(len(lines))) - expected.keys()
+    assert set(bad) == set(range(len(lines))) - expected.keys()
     found = [{} for _ in expected]
     for key, (rows, values) in objects.members.items():
         for row, text in zip(rows, values.as_json().to_pylist(), strict=True):

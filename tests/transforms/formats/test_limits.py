@@ -1,5 +1,6 @@
 """Small inputs that unfold into a great deal: each is read, or refused, in little memory."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pyarrow as pa
 import pytest
 
-from tests.samples import parquet
+from tests.samples import avro, parquet
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="Needs /proc.")]
 
@@ -36,6 +37,15 @@ def one_long_text(store_schema=False):
     return lambda: parquet(pa.table({"v": column}), store_schema=store_schema)
 
 
+def late_long_text():
+    texts = pa.DictionaryArray.from_arrays([0] * 20_000 + [1] * 4000, ["a", "x" * 400_000])
+    return parquet(pa.table({"v": pa.StructArray.from_arrays([texts], ["a"])}), store_schema=False)
+
+
+def packed_avro():
+    return avro({"v": "string"}, [{"v": "x" * 50_000}] * 8000, codec="zstandard")
+
+
 def lines(record, count):
     return lambda: "".join(f"{json.dumps(record(n))}\n" for n in range(count)).encode()
 
@@ -49,6 +59,9 @@ def deep(n):
     [
         ("dictionary.parquet", one_long_text(), "60000"),
         ("kept-dictionary.parquet", one_long_text(store_schema=True), "60000"),
+        ("late-dictionary.parquet", late_long_text, "24000"),
+        ("packed.avro", packed_avro, "8000"),
+        ("blank.jsonl.gz", lambda: gzip.compress(b'{"a": 1}' + b" \r\n" * 10**7), "1"),
         ("ids.jsonl", lines(lambda n: {"m": {f"u{n}": {"n": n}}}, 300_000), "--schema 'm:JSON'"),
         ("deep.jsonl", lines(deep, 20_000), "20000"),
         ("sparse.jsonl", lines(lambda n: {f"k{n % 1000}": n}, 200_000), "200000"),

@@ -2,7 +2,6 @@
 
 import io
 import json
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import fastavro
 import pyarrow as pa
+from isal.isal_zlib import crc32
 from polars_avro._avro_rs import AvroSource
 from polars_avro._source import seekable_factory
 
@@ -57,6 +57,10 @@ class _Block(NamedTuple):
     data: bytes
     end: int
 
+    @property
+    def place(self) -> str:
+        return f"{self.file}, from record {self.number},"
+
 
 @dataclass(frozen=True)
 class Avro(Format):
@@ -101,7 +105,8 @@ class Avro(Format):
             if source.part.line is None:
                 source = source._replace(part=replace(source.part, start=_next_block(source)))
             scan.first = scan.next = source.part.start
-            for blocks in self._gathered(_blocks(source)):
+            found = _blocks(source)
+            for blocks in _gathered(self._unpacked(found) if may_have_null_items else found):
                 scan.lines += sum(block.records for block in blocks)
                 scan.next = blocks[-1].end
                 if may_have_null_items:
@@ -113,25 +118,12 @@ class Avro(Format):
         self, inputs: Iterable[Input], rules: Sequence[Rule], context: Context, *, regular: bool
     ) -> Iterator[Decoded]:
         blocks = (block for source in inputs for block in _blocks(source))
-        return decode_typed(map(self._decode, self._gathered(blocks)), rules)
-
-    def _gathered(self, blocks: Iterable[_Block]) -> Iterator[list[_Block]]:
-        held: list[_Block] = []
-        size = rows = 0
-        for block in blocks:
-            held.append(block)
-            size, rows = size + len(block.data), rows + block.records
-            if size >= BLOCK_SIZE // (1 if self.codec == "null" else 4) or rows >= _MOST_ROWS:
-                yield held
-                held, size, rows = [], 0, 0
-        if held:
-            yield held
+        return decode_typed(map(self._decode, _gathered(self._unpacked(blocks))), rules)
 
     def _decode(self, blocks: list[_Block]) -> Raw:
         try:
-            with _explained(f"{blocks[0].file}, from record {blocks[0].number},"):
-                empty = [block for block in blocks if not block.records]
-                if any(self._unpacked(empty)):
+            with _explained(blocks[0].place):
+                if any(block.data for block in blocks if not block.records):
                     raise ValueError("a block has records, and states that it has none")
                 batch = self._batch([block for block in blocks if block.records])
         except LoadError:
@@ -154,8 +146,8 @@ class Avro(Format):
         framed = record | {"fields": [{"name": n, "type": kind} for n, kind in fields.items()]}
         pieces = [
             piece
-            for block, data in zip(blocks, self._unpacked(blocks), strict=True)
-            for piece in (_varint(block.records), data, b"\0", _MARK)
+            for block in blocks
+            for piece in (_varint(block.records), block.data, b"\0", _MARK)
         ]
         container = _container(framed, "null", [(count, pieces)])
         kind = pa.schema({"rows": pa.list_(plain.type), "mark": pa.binary()})
@@ -179,17 +171,33 @@ class Avro(Format):
         batch.validate(full=True)
         return batch
 
-    def _unpacked(self, blocks: list[_Block]) -> Iterator[bytes]:
+    def _unpacked(self, packed: Iterable[_Block]) -> Iterator[_Block]:
+        """One at a time, since a little may unpack to a great deal."""
         if self.codec == "null":
-            yield from (block.data for block in blocks)
+            yield from packed
             return
-        container = _container("null", self.codec, [(b.records, [b.data]) for b in blocks])
-        reader: Iterable[Any] = fastavro.block_reader(container)  # Its stubs lack `bytes_`.
-        for block, unpacked in zip(blocks, reader, strict=True):
-            data = unpacked.bytes_.getvalue()
-            if self.codec == "snappy" and zlib.crc32(data) != int.from_bytes(block.data[-4:]):
-                raise ValueError("a block fails its checksum")
-            yield data
+        for blocks in _gathered(packed):
+            container = _container("null", self.codec, [(b.records, [b.data]) for b in blocks])
+            reader: Any = iter(fastavro.block_reader(container))  # Its stubs lack `bytes_`.
+            for block in blocks:
+                with _explained(block.place):
+                    data = next(reader).bytes_.getvalue()
+                    if self.codec == "snappy" and crc32(data) != int.from_bytes(block.data[-4:]):
+                        raise ValueError("a block fails its checksum")
+                yield block._replace(data=data)
+
+
+def _gathered(blocks: Iterable[_Block]) -> Iterator[list[_Block]]:
+    held: list[_Block] = []
+    size = rows = 0
+    for block in blocks:
+        held.append(block)
+        size, rows = size + len(block.data), rows + block.records
+        if size >= BLOCK_SIZE // 2 or rows >= _MOST_ROWS:
+            yield held
+            held, size, rows = [], 0, 0
+    if held:
+        yield held
 
 
 def _container(schema: Any, codec: str, blocks: list[tuple[int, list[bytes]]]) -> io.BytesIO:

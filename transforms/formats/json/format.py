@@ -22,7 +22,7 @@ from beamload.transforms.formats.blocks import Block, joined, until
 from beamload.transforms.formats.json.casting import cast_objects, densely
 from beamload.transforms.formats.json.documents import Path, document_blocks
 from beamload.transforms.formats.json.profile import JsonProfiler
-from beamload.transforms.formats.json.records import Sorted, is_object, sort_records
+from beamload.transforms.formats.json.records import Sorted, is_object, rejects_in, sort_records
 from beamload.transforms.formats.json.tree import Tree
 from beamload.transforms.formats.json.values import Values
 from beamload.transforms.formats.spool import unpacked
@@ -31,7 +31,6 @@ from beamload.transforms.records.errors import LoadError, shown_name
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.profile import Profile, column_count
 from beamload.transforms.stores import StoredFile
-from beamload.transforms.values.rejecting import rejects_for
 
 _LAYOUTS = {"lines": "JSON Lines", "array": "a JSON array", "documents": "JSON objects"}
 _KEPT_MARKS = 2 << 20
@@ -95,8 +94,8 @@ class Json(Format):
             return source
 
         for block in self._blocks(map(noted, chain([source], inputs))):
-            objects, problems, blank = found = sort_records(block)
-            scan.regular &= not (problems or blank)
+            objects, bad, blank = found = sort_records(block)
+            scan.regular &= not (len(bad) or blank)
             if objects:
                 marks += len(objects.tree.places)
                 if source.memo is not None and marks <= _KEPT_MARKS:
@@ -118,11 +117,11 @@ class Json(Format):
         inputs = iter(inputs)
         source = next(inputs)
         for block in self._blocks(chain([source], inputs)):
-            objects, problems, blank = (source.memo or {}).pop(_place(block), None) or (
-                Sorted(Values.records(Tree(block)), {}, 0) if regular else sort_records(block)
+            objects, bad, blank = (source.memo or {}).pop(_place(block), None) or (
+                Sorted(Values.records(Tree(block)), (), 0) if regular else sort_records(block)
             )
-            if problems or blank:
-                yield Skipped(rejects_for(problems, block.origins, block.originals), blank)
+            yield Skipped([], blank)
+            yield from map(Skipped, rejects_in(block, bad))
             if objects:
                 yield from _decoded(objects, rules)
 

@@ -1,5 +1,6 @@
 """Tells the sound records of a block from the others."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ from beamload.transforms.formats.blocks import Block
 from beamload.transforms.formats.json.tree import Tree
 from beamload.transforms.formats.json.values import Values
 from beamload.transforms.formats.text import NOT_UTF8
+from beamload.transforms.records.rejects import Reject
 from beamload.transforms.values.json_text import parse_json
-from beamload.transforms.values.parsing import Problem, Problems
+from beamload.transforms.values.parsing import Problem
+from beamload.transforms.values.rejecting import rejects_for
 
 
 class _Object(msgspec.Struct, gc=False):
@@ -20,34 +23,57 @@ class _Object(msgspec.Struct, gc=False):
 
 _DECODER = msgspec.json.Decoder(_Object)
 _REFUSED = msgspec.DecodeError, RecursionError, UnicodeDecodeError
-_RUN = 64
+_RUN, _REJECTS_AT_ONCE = 64, 10_000
 
 
 class Sorted(NamedTuple):
     objects: Values | None
     """The sound records, if there are any."""
-    problems: Problems
+    bad: Any
+    """The rows of the others, but for the blank ones."""
     blank: int
 
 
 def sort_records(block: Block) -> Sorted:
-    """Python looks only at the records that the native checks refuse, and has the last word."""
-    sound = block.is_utf8() & _objects(block)
-    problems: Problems = {}
-    blank = _judge(block, sound, problems)
-    tree = Tree(block.filter(sound)) if sound.any() else None
+    """Python looks only at the objects that the native checks refuse, and has the last word."""
+    braced, blank = _outlines(block)
+    braced &= block.is_utf8()
+    sound = braced.copy()
+    sound[braced] = _objects(block.filter(braced))
+    tree = _tree(block, sound, braced)
     # The decoder takes no notice of where lines end.
     if tree and not tree.is_aligned():
         sound[sound] = list(map(is_object, tree.block.records.to_pylist()))
-        blank = _judge(block, sound, problems)
-        tree = Tree(block.filter(sound)) if sound.any() else None
+        tree = _tree(block, sound, braced)
     if tree and len(faulty := tree.faulty_rows()):
-        rows = np.flatnonzero(sound)[faulty]
-        sound[rows] = False
-        for row, data in zip(rows.tolist(), block.originals(rows.tolist()), strict=True):
-            problems[row] = Problem("", _fault(data))
-        tree = Tree(block.filter(sound)) if sound.any() else None
-    return Sorted(Values.records(tree) if tree else None, problems, blank)
+        sound[np.flatnonzero(sound)[faulty]] = False
+        tree = _tree(block, sound, sound)
+    objects = Values.records(tree) if tree else None
+    return Sorted(objects, np.flatnonzero(~sound & ~blank), int(blank.sum()))
+
+
+def rejects_in(block: Block, bad: Any) -> Iterator[list[Reject]]:
+    """A few at a time, since the load mostly ends at the first."""
+    for start in range(0, len(bad), _REJECTS_AT_ONCE):
+        rows = bad[start : start + _REJECTS_AT_ONCE].tolist()
+        problems = (Problem("", _fault(data)) for data in block.originals(rows))
+        yield rejects_for(dict(zip(rows, problems, strict=True)), block.origins, block.originals)
+
+
+def _outlines(block: Block) -> tuple[Any, Any]:
+    """Masks of the lines that may be objects, and of the blank ones."""
+    braced, blank = block.first_bytes == ord("{"), block.is_empty()
+    if (others := ~(braced | blank)).any():
+        some = block.filter(others)
+        braced[others], blank[others] = some.matches(r"\s*\{.*"), some.matches(r"\s*")
+    return braced, blank
+
+
+def _tree(block: Block, sound: Any, hopeful: Any) -> Tree | None:
+    """Of the sound records, once those `hopeful` ones that Python can read are among them."""
+    rows = np.flatnonzero(hopeful & ~sound).tolist()
+    sound[rows] = [not _fault(data) for data in block.originals(rows)]
+    return Tree(block.filter(sound)) if sound.any() else None
 
 
 def is_object(data: bytes) -> bool:
@@ -59,10 +85,6 @@ def is_object(data: bytes) -> bool:
 
 def _objects(block: Block) -> Any:
     """A mask of the records that are one valid object each, unless two faults make up for it."""
-    filled = np.diff(block.offsets) > 2
-    if not filled.all():
-        filled[filled] = _objects(block.filter(filled))
-        return filled
     with suppress(*_REFUSED):
         if len(_DECODER.decode_lines(block.content)) == len(block):
             return np.ones(len(block), bool)
@@ -76,20 +98,6 @@ def _objects(block: Block) -> Any:
         return np.array(list(map(is_object, block.records.to_pylist())), bool)
     starts = range(0, len(block), _RUN)
     return np.concatenate([_objects(block.slice(start, start + _RUN)) for start in starts])
-
-
-def _judge(block: Block, sound: Any, problems: Problems) -> int:
-    """Gives each doubtful record a problem or clears it, and counts the blank ones."""
-    doubtful = np.flatnonzero(~sound)
-    if not len(doubtful):
-        return 0
-    rows = doubtful[~block.filter(~sound).matches(r"\s*")].tolist()
-    for row, data in zip(rows, block.originals(rows), strict=True):
-        if fault := _fault(data):
-            problems[row] = Problem("", fault)
-        else:
-            sound[row] = True
-    return len(doubtful) - len(rows)
 
 
 def _fault(data: bytes) -> str:
