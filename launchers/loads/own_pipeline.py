@@ -11,8 +11,10 @@ from typing import Any
 
 import apache_beam as beam
 import grpc
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
+from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.runner import PipelineState
+from apache_beam.transforms.environments import ExternalEnvironment, python_sdk_capabilities
 
 from beamload.launchers.loads.apart import run_apart
 from beamload.launchers.loads.failures import own_error
@@ -96,6 +98,7 @@ class _Job:
     def __init__(self, build: Build, needs: Needs, place: Place) -> None:
         self._build, self.needs, self.place = build, needs, place
         self.runner, self._flags, given = place.runner, place.flags, place.options
+        self.beam_runner: PortableRunner | None = None
         self.supplied = implied_options(place, needs)
         if self.runner == "direct":
             # Beam's `in_memory` mode gives each worker a thread too. `multi_threading` adds only
@@ -123,11 +126,19 @@ class _Job:
         runner = _BEAM_RUNNERS.get(self.runner, "PortableRunner")
         try:
             options = PipelineOptions(self._flags, runner=runner, **self.supplied)
-            pipeline = beam.Pipeline(options=options)
+            pipeline = beam.Pipeline(self.beam_runner, options)
         except ValueError as error:
             raise UsageError(str(error).replace(" \n", "\n")) from None
         self._build(pipeline)
         return pipeline
+
+
+class _PoolRunner(PortableRunner):
+    """Stages nothing for workers on this machine. Beam would leave its folders for that behind."""
+
+    def default_environment(self, options: PipelineOptions) -> ExternalEnvironment:
+        pool = options.view_as(PortableOptions).environment_config
+        return ExternalEnvironment(pool, capabilities=python_sdk_capabilities())
 
 
 def _run_here(pipeline: "beam.Pipeline") -> None:
@@ -255,6 +266,7 @@ def _servers(job: _Job, watch: ClusterWatch, workspace: Path) -> list[servers.Se
         # Beam's own loopback workers would print their tracebacks into this process.
         wanted.append(servers.worker_pool())
         job.supplied |= {"environment_type": "EXTERNAL", "environment_config": wanted[-1].endpoint}
+        job.beam_runner = _PoolRunner()
     return wanted
 
 
