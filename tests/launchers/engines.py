@@ -24,10 +24,13 @@ from tests.servers.tools import installed, need, run
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "launch"
 BEAM = metadata.version("apache-beam")
-# Runs this short spend most of their time in the optimizing compiler.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-# Beam's worker pool takes a free port of ::1, and goes on even if that of 127.0.0.1 is in use. The
-# engine then calls a stranger, so a test has a second try, which the summary counts as a rerun.
+# Runs this short spend most of their time in the optimizing compiler, and in verifying classes.
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+# Where /etc/hosts gives localhost ::1 too, Beam's workers may take a port that is in use on
+# 127.0.0.1. So a test has a second try, which the summary counts as a rerun.
 MARKS = [pytest.mark.slow, pytest.mark.usefixtures("temporary"), pytest.mark.flaky(reruns=1)]
 
 _DRIVERS = {
@@ -181,8 +184,8 @@ def flink_cluster(folder, managers=1, slots=4):
     with ExitStack() as stack:
 
         def start(name, main):
-            main = f"org.apache.flink.runtime.{main}"
-            return _daemon(stack, folder / name, "flink", main, "--configDir", folder)
+            main, named = f"org.apache.flink.runtime.{main}", f"-Dtaskmanager.resource-id={name}"
+            return _daemon(stack, folder / name, "flink", main, "--configDir", folder, named)
 
         start("master", "entrypoint.StandaloneSessionClusterEntrypoint")
         workers = [start(f"worker-{n}", "taskexecutor.TaskManagerRunner") for n in range(managers)]

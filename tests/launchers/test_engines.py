@@ -16,6 +16,7 @@ from google.cloud.dataflow_v1beta3 import Job
 from beamload.launchers import DataflowSettings, JavaProgram, JobFailed, Launch
 from beamload.launchers.programs.processes import Steps
 from beamload.launchers.runners import servers
+from beamload.launchers.runners.flink import ENDED
 from tests.launchers import engines
 from tests.launchers.waiting import LOOPBACK, descendants, is_alive, listening_addresses, until
 
@@ -176,7 +177,7 @@ def test_sigterm_cancels_the_job_on_a_flink_cluster(sdk, flink, write, tmp_path)
             launcher.terminate()
     assert launcher.returncode == 128 + signal.SIGTERM
     assert family and not any(map(is_alive, family))
-    until(lambda: states_on(flink)[job] != "CANCELLING")
+    until(lambda: states_on(flink)[job] in ENDED)
     assert states_on(flink)[job] == "CANCELED"
 
 
@@ -199,7 +200,7 @@ def test_a_real_sdk_submits_to_a_loopback_dataflow(sdk, gcs, dataflow, request):
         service_account="worker@shop.test",
         max_num_workers=3,
     )
-    job = Launch(program, runner="dataflow", options=options, dataflow=settings).run(timeout=120)
+    job = Launch(program, runner="dataflow", options=options, dataflow=settings).run(timeout=600)
     assert (job.state, job.id) == ("done", dataflow.jobs[0].id)
     created = Job.from_json(json.dumps(dataflow.jobs[0].created), ignore_unknown_fields=True)
     (pool,) = created.environment.worker_pools

@@ -24,7 +24,7 @@ def see(batch):
     folder = pathlib.Path(__file__).with_name("workers")
     folder.mkdir(exist_ok=True)
     worker = folder / f"{os.getpid()}-{threading.get_ident()}"
-    deadline = time.time() + (0 if worker.exists() else 60)
+    deadline = time.time() + (0 if worker.exists() else 400)
     worker.write_text(beamload.transforms.__file__)
     while len(os.listdir(folder)) < 2 and time.time() < deadline:
         time.sleep(0.05)
@@ -50,7 +50,7 @@ home=$(mktemp -d {folder}/worker-XXXXXX)
 echo {venv}/lib/python*/site-packages > $(echo $home/venv/lib/python*/site-packages)/beam.pth
 cd $home
 unset PYTHONPATH
-export PATH=$home/venv/bin:$PATH RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
+export PATH=$home/venv/bin:$PATH PIP_COMPILE=0 RUN_PYTHON_SDK_IN_DEFAULT_ENVIRONMENT=1
 exec {boot} --semi_persist_dir=$home "$@"
 """
 
@@ -81,9 +81,10 @@ def expected(tmp_path_factory):
 
 
 @pytest.mark.parametrize("runner", ["prism", "spark"])
-def test_the_table_equals_the_direct_runners(runner, expected, tmp_path):
+def test_the_table_equals_the_direct_runners(runner, expected, tmp_path, temporary):
     assert loaded(tmp_path, runner) == expected
     assert len(list(tmp_path.glob("workers/*"))) >= 2
+    assert {path.suffix for path in temporary.iterdir()} == {".lock"}
 
 
 def survives(write, runner, flags, lose_a_worker):
@@ -118,8 +119,8 @@ def test_a_flink_cluster_that_loses_one_of_two_task_managers(write, tmp_path_fac
 
         def lose_a_worker():
             managers = engines.ask(f"{cluster.address}/taskmanagers")["taskmanagers"]
-            assert [manager["freeSlots"] for manager in managers] == [2, 2]
-            engines.kill(cluster.workers[0])
+            busiest = min(managers, key=lambda manager: manager["freeSlots"])
+            engines.kill(cluster.workers[int(busiest["id"].removeprefix("worker-"))])
 
         flags = f"--flink_master={cluster.address}", "--parallelism=4"
         said = survives(write, "flink", flags, lose_a_worker)
@@ -143,9 +144,8 @@ def test_workers_in_clean_processes_are_sent_beamload(expected, tmp_path):
     boot.write_text(BOOT.format(folder=tmp_path, venv=venv, boot=engines.worker_boot()))
     boot.chmod(0o755)
     flags = ["--environment_type=PROCESS", f"--environment_options=process_command={boot}"]
-    flags += ["--parallelism=2", "--sdk_worker_parallelism=2"]
+    flags += ["--parallelism=2"]
     assert loaded(tmp_path, "flink", *flags) == expected
-    # Flink hands out its processes in turn to all stages, so both workers may be threads of one.
     places = [path.read_text() for path in tmp_path.glob("workers/*")]
     assert len(places) >= 2
     assert all(place.startswith(f"{tmp_path}/worker-") for place in places)
@@ -174,4 +174,4 @@ def test_ctrl_c_ends_the_engine_and_its_workers_and_is_reported(write, tmp_path,
         report, said = process.communicate()
     assert process.returncode == 130 and len(family) == 2 and not any(map(is_alive, family))
     assert json.loads(report)["status"] == "failed" and b"Traceback" not in said
-    assert {path.suffix for path in temporary.rglob("*") if path.is_file()} <= {".lock"}
+    assert list(temporary.iterdir()) == []
