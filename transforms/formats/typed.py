@@ -68,7 +68,9 @@ def repeated_size(arrays: Iterable[pa.Array]) -> int:
     for values in arrays:
         if isinstance(values, pa.DictionaryArray):
             if (texts := unwrapped(values.dictionary)).type in (pa.string(), pa.binary()):
-                size += pc.sum(pc.binary_length(texts).take(values.indices)).as_py() or 0
+                used = pc.sum(pc.binary_length(texts).take(values.indices)).as_py() or 0
+                # Arrow starts by making room for texts of the average length.
+                size += max(used, texts.nbytes * len(values) // max(len(texts), 1))
         elif isinstance(values, pa.StructArray):
             size += repeated_size(values.flatten())
         elif values.type.num_fields:
