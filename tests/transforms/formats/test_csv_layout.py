@@ -134,6 +134,7 @@ def test_only_the_table_is_loaded(read, content):
         ("id,n\n1,900\n2,1029\n,1929\n", "id n", 2),
         ("sex,year,n\nF,2020,5\nM,2020,6\nF,2021,7\nM,2021,9\nTotal,2021,16\n", "sex year n", 5),
         (",name\nx,Al\ny,Bo\n\nz,Cy\nw,Di\n", "column_1 name", 4),
+        ("who,town,married\nAl,Ayr,married\nBo,Ely,married\n", "who town married", 2),
         ("land,n\nPOL,3\nROU,4\nSOM,50\n", "land n", 3),
         ("k,a,b\nw,0,0\nx,1,0\ny,0,1\nz,1,1\n", "k a b", 4),
         ("id,k,n\n1,a,1\n2,b,2\n3,d,4\n,c,7\n", "id k n", 4),

@@ -285,11 +285,15 @@ def _doubtful_name(row: Row, below: list[Row]) -> str:
     others = [
         b for a, b in pairwise([row, *below[:20]]) if b.cells != row.cells or a.cells == b.cells
     ]
-    for place, cell in enumerate(row.cells[:60] if not row.breaking(typed) else ()):
-        null = place in typed and cell in ("NULL", "\\N", "N/A", "n/a")
-        if null or (cell and _column(others, place).count(cell) > 1):
-            return cell
-    return ""
+    cells = [] if row.breaking(typed) else row.cells[:60]
+    counts = [_column(others, p).count(cell) if cell else 0 for p, cell in enumerate(cells)]
+    # One column may well be named after one of its values.
+    if counts and max(counts) > 1 and counts.count(0) * 2 <= len(counts):
+        return cells[counts.index(max(counts))]
+    nulls = (
+        cells[p] for p in typed if p < len(cells) and cells[p] in ("NULL", "\\N", "N/A", "n/a")
+    )
+    return next(nulls, "")
 
 
 def _column(rows: list[Row], place: int) -> list[str]:
