@@ -85,5 +85,9 @@ def _logging_to_stderr() -> Iterator[None]:
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="beamload")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Load files into BigQuery, Teradata or DuckDB, exactly and once, on Apache Beam."""
+    # Arrow's own allocator keeps huge pages beside NumPy's. A launched program is left its choice.
+    if ctx.invoked_subcommand != "launch":
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
