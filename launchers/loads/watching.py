@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from beamload.launchers.loads.place import Place
+from beamload.launchers.loads.placement import Needs, check_place
 from beamload.launchers.loads.running import run_loads
 from beamload.launchers.programs.signals import signals_as_exits
 from beamload.pipelines.watch import Watch
@@ -18,6 +19,7 @@ from beamload.transforms.records.report import LoadReport
 
 def run_watch(watch: Watch, place: Place, show: Callable[[LoadReport], None]) -> None:
     """Returns on SIGTERM or Ctrl-C, which abandons the batch unless it has landed."""
+    check_place(place, Needs.of([watch.load], None))
     watcher, latest = watch.watcher(), None
 
     def load(request: Request, place: Place = place) -> LoadReport:

@@ -15,6 +15,7 @@ from click.shell_completion import BashComplete
 from beamload.launchers.cli import main
 from beamload.launchers.loads.place import Place
 from beamload.launchers.loads.placement import Needs, sees_what_workers_see
+from beamload.pipelines.watch import Watch
 from tests.support import Outcome, beamload, read
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
@@ -141,6 +142,23 @@ def test_a_mistake_is_one_line(database, words, status, message):
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (status, "", 1)
     assert message in outcome.err
     assert database.tables() == set()
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"), [("--evry=1s", "Did you mean --every?"), ("--runner=dataflow", "cannot")]
+)
+def test_a_watch_is_refused_before_any_file_arrives(database, monkeypatch, flag, message):
+    monkeypatch.setattr(Watch, "watcher", pytest.fail)
+    outcome = beamload("watch", "inbox/", "--to", database.to, flag)
+    assert outcome.status == 2 and message in outcome.err
+
+
+def test_a_report_among_the_sources_is_no_data(database, write):
+    words = write("in/a.csv", "id\n1\n").parent, "--to", database.to, "--report=in/report.json"
+    assert [beamload("load", *words, "--json").json["status"] for _ in "12"] == [
+        "loaded",
+        "skipped",
+    ]
 
 
 def test_a_file_cannot_drive_the_terminal(write, database):
