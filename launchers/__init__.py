@@ -4,62 +4,47 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from beamload.launchers.loads.flex import run_template
-    from beamload.launchers.loads.functions import check, load
-    from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgram
-    from beamload.launchers.runners.dataflow import DataflowJob, JobStatus
-    from beamload.launchers.runners.job import Job, JobFailed
-    from beamload.launchers.runners.launch import Launch
-    from beamload.launchers.runners.settings import (
-        DataflowAccess,
-        DataflowSettings,
-        FlexSettings,
-        Following,
-    )
-    from beamload.transforms.records.errors import LoadError, UsageError
-    from beamload.transforms.records.report import LoadReport
-
-__all__ = [
-    "DataflowAccess",
-    "DataflowJob",
-    "DataflowSettings",
-    "FlexSettings",
-    "Following",
-    "GoProgram",
-    "JavaProgram",
-    "Job",
-    "JobFailed",
-    "JobStatus",
-    "Launch",
-    "LoadError",
-    "LoadReport",
-    "PythonProgram",
-    "UsageError",
-    "check",
-    "load",
-    "run_template",
-]
+    from beamload.launchers.loads.flex import run_template as run_template
+    from beamload.launchers.loads.functions import check as check
+    from beamload.launchers.loads.functions import load as load
+    from beamload.launchers.programs.sdks import GoProgram as GoProgram
+    from beamload.launchers.programs.sdks import JavaProgram as JavaProgram
+    from beamload.launchers.programs.sdks import PythonProgram as PythonProgram
+    from beamload.launchers.runners.dataflow import DataflowJob as DataflowJob
+    from beamload.launchers.runners.dataflow import JobStatus as JobStatus
+    from beamload.launchers.runners.job import Job as Job
+    from beamload.launchers.runners.job import JobFailed as JobFailed
+    from beamload.launchers.runners.launch import Launch as Launch
+    from beamload.launchers.runners.settings import DataflowAccess as DataflowAccess
+    from beamload.launchers.runners.settings import DataflowSettings as DataflowSettings
+    from beamload.launchers.runners.settings import FlexSettings as FlexSettings
+    from beamload.launchers.runners.settings import Following as Following
+    from beamload.transforms.records.errors import LoadError as LoadError
+    from beamload.transforms.records.errors import UsageError as UsageError
+    from beamload.transforms.records.report import LoadReport as LoadReport
 
 # Imported on first use, so that `beamload --help` pays for none of them.
 _MODULES = {
-    "runners.dataflow": ("DataflowJob", "JobStatus"),
-    "loads.flex": ("run_template",),
-    "loads.functions": ("check", "load"),
-    "runners.job": ("Job", "JobFailed"),
-    "runners.launch": ("Launch",),
-    "programs.sdks": ("GoProgram", "JavaProgram", "PythonProgram"),
-    "runners.settings": ("DataflowAccess", "DataflowSettings", "FlexSettings", "Following"),
+    "launchers.loads.flex": "run_template",
+    "launchers.loads.functions": "check load",
+    "launchers.programs.sdks": "GoProgram JavaProgram PythonProgram",
+    "launchers.runners.dataflow": "DataflowJob JobStatus",
+    "launchers.runners.job": "Job JobFailed",
+    "launchers.runners.launch": "Launch",
+    "launchers.runners.settings": "DataflowAccess DataflowSettings FlexSettings Following",
+    "transforms.records.errors": "LoadError UsageError",
+    "transforms.records.report": "LoadReport",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("LoadError", "LoadReport", "UsageError"):
-        return resolve_name(f"beamload.transforms:{name}")
-    for module, names in _MODULES.items():
-        if name in names:
-            return resolve_name(f"{__name__}.{module}:{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return resolve_name(f"beamload.{_HOMES[name]}:{name}")
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict
-from itertools import chain
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,9 +11,9 @@ import click
 from beamload.launchers.cli.flags import Command, flags, given, together
 from beamload.launchers.cli.output import say
 from beamload.launchers.programs.options import merge
-from beamload.launchers.runners.profiles import read_config
+from beamload.launchers.runners.profiles import Merged, Section, read_config
 from beamload.launchers.runners.settings import DataflowAccess, Following
-from beamload.transforms.records.errors import LoadError, UsageError, printable
+from beamload.transforms.records.errors import LoadError, UsageError
 
 if TYPE_CHECKING:
     from beamload.launchers.runners.dataflow import DataflowJob, JobStatus
@@ -51,7 +51,7 @@ def wait(as_json: bool, timeout: float | None, **values: Any) -> None:
     """Follow a job to its end. Ctrl-C and a time-out leave it running."""
     found = _job(**values)
     try:
-        found.wait(timeout, lambda line: click.echo(printable(line), err=as_json))
+        found.wait(timeout, partial(say, err=as_json))
     except TimeoutError as error:
         raise LoadError(str(error)) from None
     finally:
@@ -77,25 +77,17 @@ def drain(as_json: bool, **values: Any) -> None:
 
 def _job(job_id: str, profile: str | None, config: str | None, **values: Any) -> "DataflowJob":
     from beamload.launchers.runners.dataflow import DataflowJob
+    from beamload.transforms.loading.request import picked
 
-    values, layers = given(values), []
-    following: dict[str, Any] = {}
-    for section in chain(*read_config(config, profile)):
-        layers += [section.options, section.dataflow.pipeline_options(on_dataflow=True)]
-        following |= section.dataflow.given()
-    merged = merge(("the config file", layer) for layer in layers)
-    options = {name: option.value for name, option in merged.items()} | values
+    values, (base, chosen) = given(values), read_config(config, profile)
+    merged = Merged.of([*base, *chosen, Section("this call", {"runner": "dataflow"})])
+    options = {name: option.value for name, option in merge(merged.layers).items()} | values
     if missing := [f"--{key}" for key in ("project", "region") if not options.get(key)]:
         raise UsageError(f"Give {' and '.join(missing)}, or a --profile that has them.")
-    following = {k: v for k, v in (following | values).items() if k in Following.names()}
-    access = DataflowAccess.of(**{k: v for k, v in values.items() if k in DataflowAccess.names()})
-    return DataflowJob(
-        options["project"],
-        options["region"],
-        job_id,
-        DataflowAccess.like_pipeline(options, access),
-        Following.of(**following),
-    )
+    following = Following.of(**picked(Following, merged.settings.given() | values))
+    access = DataflowAccess.of(**picked(DataflowAccess, values))
+    access = DataflowAccess.like_pipeline(options, access)
+    return DataflowJob(options["project"], options["region"], job_id, access, following)
 
 
 def _show(found: "DataflowJob", status: "JobStatus", as_json: bool) -> None:

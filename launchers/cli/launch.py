@@ -13,7 +13,7 @@ from beamload.launchers.programs.sdks import GoProgram, JavaProgram, PythonProgr
 from beamload.launchers.runners.launch import Launch
 from beamload.launchers.runners.settings import DataflowSettings
 from beamload.transforms.options.access import Access
-from beamload.transforms.records.errors import LoadError, UsageError, printable
+from beamload.transforms.records.errors import LoadError, UsageError
 
 
 class _WithArguments(Sectioned):
@@ -84,7 +84,7 @@ def launch(
 
     def show(line: str) -> None:
         if not running.is_quiet() or line.startswith("Warning: "):
-            click.echo(_plain(line), err=as_json)
+            say(_plain(line), err=as_json)
 
     job = wanted.start(show)
     try:
@@ -99,8 +99,8 @@ def launch(
             click.echo(json.dumps(job.as_json()))
     for left in job.dataflow_jobs if job.state == "detached" else ():
         place = f"--project {left.dataflow.project} --region {left.dataflow.region}"
-        click.echo(_plain(f"To follow the job: beamload job wait {left.id} {place}"), err=True)
+        say(f"To follow the job: beamload job wait {left.id} {place}", err=True)
 
 
 def _plain(text: str) -> str:
-    return printable(click.unstyle(text).expandtabs(4))
+    return click.unstyle(text).expandtabs(4)

@@ -7,8 +7,8 @@ import click
 from beamload.transforms.records.errors import printable
 
 
-def say(text: str = "") -> None:
-    click.echo(printable(text))
+def say(text: str = "", *, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

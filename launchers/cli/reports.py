@@ -15,7 +15,7 @@ from beamload.launchers.loads.watching import run_watch
 from beamload.pipelines.table_load import TableLoad
 from beamload.pipelines.watch import Watch
 from beamload.transforms.loading.watching import line_of
-from beamload.transforms.records.errors import plural, printable
+from beamload.transforms.records.errors import plural
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.schema.files import parse_schema
 
@@ -48,7 +48,7 @@ def show_reports(run: Callable[[], Sequence[LoadReport]], *, as_json: bool) -> N
     except BaseException as error:
         reports = getattr(error, "reports", ())
         if reports and not isinstance(error, Exception):
-            click.echo(printable(str(reports[-1].failure or "Interrupted.")), err=True)
+            say(str(reports[-1].failure or "Interrupted."), err=True)
         raise
     finally:
         # A job that was only written has no load.

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +16,7 @@ from beamload.launchers.runners.settings import DataflowAccess, FlexSettings
 from beamload.pipelines.templates import TEMPLATES, template_named
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import flag
-from beamload.transforms.records.errors import UsageError, printable
+from beamload.transforms.records.errors import UsageError
 
 if TYPE_CHECKING:
     from beamload.launchers.loads.parameters import Wanted
@@ -156,9 +157,7 @@ def _run_here(wanted: "Wanted", beam_flags: list[str], as_json: bool) -> None:
 
 
 def _follow(job: "DataflowJob", streams: bool, detach: bool, as_json: bool) -> None:
-    def show(line: str) -> None:
-        click.echo(printable(line), err=as_json)
-
+    show = partial(say, err=as_json)
     with signals_as_exits():
         try:
             show(f"Dataflow job {job.id}: {job.console_url}")

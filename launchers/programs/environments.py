@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,16 +37,13 @@ class Environment:
     def build(self, steps: Steps) -> None:
         folder = self.folder
         folder.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(f"{folder}.lock")
-        while not _acquired(lock):
-            steps.pause(0.2)
-        try:
-            if not (folder / "complete").exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                self._install(folder, steps)
-                (folder / "complete").touch()
-        finally:
-            lock.release()
+        while not (folder / "complete").exists():
+            with suppress(Timeout), FileLock(f"{folder}.lock", timeout=0.2):
+                if not (folder / "complete").exists():
+                    shutil.rmtree(folder, ignore_errors=True)
+                    self._install(folder, steps)
+                    (folder / "complete").touch()
+            steps.pause(0)
 
     def _install(self, folder: Path, steps: Steps) -> None:
         what = "Building the virtual environment"
@@ -69,13 +67,6 @@ class Environment:
         if wanted:
             pip = (python, "-I", "-m", "pip", "install", "--disable-pip-version-check")
             steps.run(what, Command((*pip, *wanted)))
-
-
-def _acquired(lock: FileLock) -> bool:
-    try:
-        return bool(lock.acquire(blocking=False))
-    except Timeout:
-        return False
 
 
 def _contents(requirements: Sequence[str], folder: Path, depth: int = 8) -> Iterator[object]:

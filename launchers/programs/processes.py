@@ -54,6 +54,7 @@ class Process:
             )
         except OSError as error:
             raise LoadError(f"Cannot run {command.arguments[0]}: {error.strerror}.") from None
+        self.last_lines: deque[str] = deque(maxlen=LAST_LINES)
         self._reader = threading.Thread(target=self._read, args=(on_line,), daemon=True)
         self._reader.start()
 
@@ -61,7 +62,8 @@ class Process:
         assert self._child.stdout
         with self._child.stdout as stream:
             for line in stream:
-                on_line(line.rstrip("\n"))
+                self.last_lines.append(line.rstrip("\n"))
+                on_line(self.last_lines[-1])
 
     @property
     def status(self) -> int | None:
@@ -96,10 +98,9 @@ class Process:
 
 
 def _is_alive(process: psutil.Process) -> bool:
-    try:
+    with suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+    return False
 
 
 class Stopped(Exception):
@@ -134,16 +135,10 @@ class Steps:
 
     def run(self, what: str, command: Command, *, quiet: bool = False) -> list[str]:
         """Runs a command to its end, and returns the last lines of its output."""
-        output: deque[str] = deque(maxlen=LAST_LINES)
-
-        def keep(line: str) -> None:
-            output.append(line)
-            if not quiet:
-                self.say(line)
-
-        with self.running(command, keep) as process:
+        with self.running(command, (lambda line: None) if quiet else self.say) as process:
             while (status := process.status) is None:
                 self.pause()
+        output = list(process.last_lines)
         if status:
             raise LoadError("\n".join([f"{what} failed with exit status {status}:", *output]))
-        return list(output)
+        return output

@@ -2,9 +2,7 @@
 
 import hashlib
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,9 +47,3 @@ class Workspace:
         folder.mkdir()
         shutil.copy(source, folder)
         return folder
-
-
-@contextmanager
-def temporary_workspace() -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="beamload-") as folder:
-        yield Workspace(Path(folder))

@@ -1,12 +1,13 @@
 """A program, a runner and options: everything that is needed to start a job."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from beamload.launchers.programs.sdks import Program, program_at
-from beamload.launchers.programs.workspace import Workspace, temporary_workspace
+from beamload.launchers.programs.workspace import Workspace
 from beamload.launchers.runners.job import Job
 from beamload.launchers.runners.plan import CALL, Plan
 from beamload.launchers.runners.profiles import Merged, Section, read_config
@@ -59,18 +60,18 @@ class Launch:
 
     def describe(self) -> str:
         """The command, and where each option came from, with secrets masked. Starts nothing."""
-        with temporary_workspace() as workspace:
-            return self._plan(workspace).describe()
+        with self._planned() as plan:
+            return plan.describe()
 
     def outline(self) -> dict[str, Any]:
         """What `describe` says, as JSON's types."""
-        with temporary_workspace() as workspace:
-            return self._plan(workspace).outline()
+        with self._planned() as plan:
+            return plan.outline()
 
     def command(self) -> list[str]:
         """The command's arguments, with nothing masked. Starts nothing."""
-        with temporary_workspace() as workspace:
-            return list(self._plan(workspace).command.arguments)
+        with self._planned() as plan:
+            return list(plan.command.arguments)
 
     def start(self, on_line: OnLine = None) -> Job:
         """Checks the launch, and returns at once.
@@ -79,8 +80,7 @@ class Launch:
         An engine's own lines are logged at DEBUG.
         """
         with ExitStack() as stack:
-            plan = self._plan(stack.enter_context(temporary_workspace()))
-            return Job(plan, on_line, stack.pop_all())
+            return Job(stack.enter_context(self._planned()), on_line, stack.pop_all())
 
     def run(self, on_line: OnLine = None, timeout: float | None = None) -> Job:
         """Starts the job and waits. A time-out or Ctrl-C cancels it."""
@@ -92,11 +92,14 @@ class Launch:
         async with self.start(on_line) as job:
             return await job.wait_async(timeout)
 
-    def _plan(self, workspace: Workspace) -> Plan:
+    @contextmanager
+    def _planned(self) -> Iterator[Plan]:
         base, profile = read_config(self._config, self._profile, self.program.sdk)
         sections = [*base, Section("defaults", self._defaults), *profile]
         sections += [Section("", {}, self._dataflow), Section(CALL, self._options)]
         layers, settings, runner = Merged.of([*sections, Section(CALL, self._runner)])
         if self._dataflow.detach and runner != "dataflow":
             raise UsageError("--detach works only on Dataflow. Add --runner dataflow, or drop it.")
-        return Plan(self.program, layers, self._arguments, settings, self._access, workspace)
+        with tempfile.TemporaryDirectory(prefix="beamload-") as folder:
+            workspace = Workspace(Path(folder))
+            yield Plan(self.program, layers, self._arguments, settings, self._access, workspace)

@@ -5,15 +5,14 @@ import os
 import secrets
 import socket
 import sys
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from beamload.launchers.programs.java import engine_flags, require_java
-from beamload.launchers.programs.processes import LAST_LINES, Command, Steps
+from beamload.launchers.programs.processes import Command, Steps
 from beamload.launchers.runners.engines import engine_is_local, flink_cluster
 from beamload.launchers.runners.loopback import agent_flag
 from beamload.transforms.records.errors import LoadError, UsageError
@@ -59,11 +58,9 @@ class Server:
         return f"localhost:{self.port}"
 
     def is_up(self) -> bool:
-        try:
-            socket.create_connection(("localhost", self.port), timeout=1).close()
-        except OSError:
-            return False
-        return True
+        with suppress(OSError), socket.create_connection(("localhost", self.port), timeout=1):
+            return True
+        return False
 
 
 @contextmanager
@@ -71,23 +68,19 @@ def serving(
     wanted: Sequence[Server], steps: Steps, on_line: Callable[[str], object]
 ) -> Iterator[Callable[[], None]]:
     """Runs servers for as long as the block. Yields a call that raises if one has ended."""
-    output: deque[str] = deque(maxlen=LAST_LINES)
-
-    def keep(line: str) -> None:
-        output.append(line)
-        on_line(line)
 
     def check(*, starting: bool = False) -> None:
         for server, process in zip(wanted, processes, strict=True):
             if (status := process.status) is not None:
                 process.stop()
                 if starting:
-                    raise LoadError("\n".join([f"The {server.name} did not start:", *output]))
+                    said = "\n".join(process.last_lines)
+                    raise LoadError(f"The {server.name} did not start:\n{said}")
                 hint = ", which often means that memory ran out" * (status == 137)
                 raise LoadError(f"The {server.name} ended with exit status {status}{hint}.")
 
     with ExitStack() as stack:
-        processes = [stack.enter_context(steps.running(each.command, keep)) for each in wanted]
+        processes = [stack.enter_context(steps.running(each.command, on_line)) for each in wanted]
         while not all(server.is_up() for server in wanted):
             check(starting=True)
             steps.pause()

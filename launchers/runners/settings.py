@@ -1,7 +1,6 @@
 """How to reach Dataflow, and how to treat a job there."""
 
 from collections.abc import Mapping
-from copy import copy
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
@@ -9,15 +8,6 @@ from pydantic import Field
 from beamload.transforms.options.access import Access
 from beamload.transforms.options.base import Options
 from beamload.transforms.options.bigquery import JsonObject
-
-_PASSED_ON = (
-    "job_name",
-    "project",
-    "region",
-    "temp_location",
-    "service_account",
-    "max_num_workers",
-)
 
 
 class DataflowAccess(Access):
@@ -44,13 +34,9 @@ class Following(Options):
     )
 
 
-class DataflowSettings(Following):
-    """The name applies on every runner; the rest applies only on Dataflow."""
-
-    ORIGIN: ClassVar = "Dataflow settings"
-
+class _Starting(Following):
     job_name: str | None = Field(
-        default=None, description="The job's name. Default: the program's."
+        default=None, description="The job's name. Default: the program's, or the template's."
     )
     exact_name: bool = Field(default=False, description="Add no random suffix to the job's name.")
     project: str | None = Field(
@@ -64,6 +50,13 @@ class DataflowSettings(Following):
     )
     service_account: str | None = Field(default=None, description="The workers' service account.")
     max_num_workers: int | None = Field(default=None, gt=0, description="The most workers to use.")
+
+
+class DataflowSettings(_Starting):
+    """The name applies on every runner; the rest applies only on Dataflow."""
+
+    ORIGIN: ClassVar = "Dataflow settings"
+
     if_running: Literal["wait", "skip", "ignore", "join"] = Field(
         default="wait",
         description="What to do if a job of this name is active. With --exact-name, join takes "
@@ -84,26 +77,18 @@ class DataflowSettings(Following):
     )
 
     def pipeline_options(self, on_dataflow: bool) -> dict[str, Any]:
-        keys = _PASSED_ON if on_dataflow else ("job_name",)
+        own = {*Following.names(), "exact_name"}
+        keys = (
+            [name for name in _Starting.names() if name not in own] if on_dataflow else ["job_name"]
+        )
         return {key: getattr(self, key) for key in keys if getattr(self, key)}
 
 
-def _like(name: str) -> Any:
-    return copy(DataflowSettings.model_fields[name])
-
-
-class FlexSettings(Following):
+class FlexSettings(_Starting):
     spec: str | None = Field(
         default=None, description="The gs:// file that `beamload template build` wrote."
     )
     image: str | None = Field(default=None, description="A built image, in place of --spec.")
-    job_name: str | None = Field(default=None, description="Default: the template's name.")
-    exact_name: bool = _like("exact_name")
-    project: str | None = _like("project")
-    region: str | None = _like("region")
-    temp_location: str | None = _like("temp_location")
-    service_account: str | None = _like("service_account")
-    max_num_workers: int | None = _like("max_num_workers")
     environment: JsonObject = Field(
         default=None, description="JSON that is laid over the launch's runtime environment."
     )
