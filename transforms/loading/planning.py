@@ -223,7 +223,10 @@ def _plan(draft: Draft, writer: Writer) -> Plan | None:
     if not (incoming := tuple(c for c in unify(schemas) if c != GONE) if schemas else draft.schema):
         if tally.counts.rejected:
             tally.check(writer.max_bad_records)
-            raise LoadError("No record could be read, so there are no columns to make a table of.")
+            raise LoadError(
+                "No record could be loaded, so there are no columns to make a table of. The first "
+                f"is {tally.examples[0]}"
+            )
         tally.note("The input has no columns, so no table was made.")
         return None
     if all(find(draft.schema, c.name) for c in LOAD_COLUMNS) and not warehouse.replaces_table:

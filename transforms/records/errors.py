@@ -49,7 +49,12 @@ def excerpt(value: object, limit: int = 60) -> str:
 
 def withheld(text: str, names: Container[str] = ()) -> str:
     """A message without the values that `excerpt` put into it. Columns' `names` stay."""
-    return _QUOTED.sub(lambda found: found[0] if found[0][1:-1] in names else "'…'", text)
+
+    def shown(found: re.Match[str]) -> str:
+        inner = found[0][1:-1]
+        return found[0] if not inner or inner in names else "'…'"
+
+    return _QUOTED.sub(shown, text)
 
 
 def shown_name(uri: str) -> str:
