@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
@@ -72,6 +73,21 @@ def mongo(n):
     return {"_id": {"$oid": f"{n:024x}"}, "made": made, "views": {"$numberInt": str(n)}} | order(n)
 
 
+def event(n):
+    """Twelve kinds, each with keys of its own."""
+    kind, user = dice.randrange(12), {f"u{k}": dice.choice([*WORDS, None]) for k in range(9)}
+    return {"kind": kind, "user": user, f"payload{kind}": nested(n)}
+
+
+def embedding(n):
+    return {"id": n, "vector": [round(dice.gauss(0, 0.1), 8) for _ in range(256)]}
+
+
+def payment(n):
+    amounts = {name: Decimal(dice.randrange(10**7)).scaleb(-2) for name in ("net", "tax", "fee")}
+    return {"id": n, "at": START + timedelta(seconds=n), "status": dice.choice(WORDS)} | amounts
+
+
 def deep(n):
     record = order(n)
     for _ in range(89):
@@ -102,13 +118,13 @@ def tiny_files(path, size):
         lines(order, path / f"{n:05}.jsonl", 10_000)
 
 
-def parquet(record, row_size, path, size):
-    """One row group."""
+def parquet(record, row_size, path, size, group=None):
+    """One row group, unless `group` gives the rows of each."""
     rows, pieces = map(record, range(max(size // row_size, 10))), []
     while some := list(islice(rows, 50_000)):
         pieces.append(pa.Table.from_pylist(some))
-    table = pa.concat_tables(pieces)
-    pq.write_table(table, path, row_group_size=len(table))
+    table = pa.concat_tables(pieces, promote_options="permissive")
+    pq.write_table(table, path, row_group_size=group or len(table))
 
 
 def avro(path, size):
@@ -139,12 +155,16 @@ SHAPES = {
     "1000-keys.jsonl": lambda path, size: lines(partial(sparse, 1000), path, size // 4),
     "logs.jsonl": partial(lines, log),
     "mongo.jsonl": partial(lines, mongo),
+    "events.jsonl": partial(lines, event),
+    "embeddings.jsonl": partial(lines, embedding),
     "90-levels.jsonl": partial(lines, deep),
     "indented.json": partial(array, nested),
     "tiny-json-files": tiny_files,
     "flat.parquet": partial(parquet, order, 30),
     "nested.parquet": partial(parquet, nested, 40),
     "lists-of-lists.parquet": partial(parquet, matrix, 25),
+    "decimals.parquet": partial(parquet, payment, 30),
+    "small-groups.parquet": partial(parquet, order, 40, group=2000),
     "flat.avro": avro,
 }
 """By the name to give the file."""

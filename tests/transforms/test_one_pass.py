@@ -36,6 +36,16 @@ def test_it_equals_two_passes(seed, tmp_path, monkeypatch):
         ]
 
 
+def test_later_pieces_go_by_the_keys_and_types_seen_so_far(tmp_path, monkeypatch):
+    site, anew, read = Site(DuckDBHarness(tmp_path / "w.duckdb"), tmp_path), [], sequence.read
+    monkeypatch.setattr(sequence, "cores", lambda: 1)
+    monkeypatch.setattr(sequence, "read", lambda *given: anew.append(given[0]) or read(*given))
+    site.put("a.jsonl", '{"a": 1.5, "b": "x"}\n' + '{"b": "y", "a": 1}\n' * 9 + '{"a": 2}\n' * 9)
+    site.load(split_size=40)
+    assert site.rows() == [(1, "y")] * 9 + [(1.5, "x")] + [(2, None)] * 9
+    assert [type(work).__name__ for work in anew] == ["Done"] * 7 + ["Resolution"]
+
+
 def test_a_row_that_the_table_refuses_has_its_true_line(tmp_path):
     site = Site(DuckDBHarness(tmp_path / "w.duckdb"), tmp_path)
     site.harness.sql("CREATE TABLE t (n TINYINT)")
