@@ -183,11 +183,13 @@ def _approved(draft: Draft, plan: Plan, writer: Writer) -> Plan:
     if (rows := sum(file.rows for file in files)) != counts.staged:
         raise miscount_error(f"{counts.staged} staged, but {rows} in the files")
     rules.check_rows(warehouse.name, warehouse.options, plan.existing, rows)
-    # The warehouse would find them too, but only after the rejects were saved.
-    if plan.merge and (writer.rehearses or counts.rejected):
-        from beamload.transforms.warehouses.duckdb.merging import check_keys
+    # The warehouse would refuse these too, but only after the rejects were saved.
+    if writer.rehearses or counts.rejected:
+        warehouse.check_staged(plan, files)
+        if plan.merge:
+            from beamload.transforms.warehouses.duckdb.merging import check_keys
 
-        check_keys(files, plan.merge, warehouse.options)
+            check_keys(files, plan.merge, warehouse.options)
     # The names come only now, so that they do not go along with every share.
     load = replace(plan.load, rows_loaded=rows, rows_rejected=counts.rejected, files=draft.records)
     if draft.survey is None:
@@ -231,6 +233,10 @@ def _plan(draft: Draft, writer: Writer) -> Plan | None:
         return None
     if all(find(draft.schema, c.name) for c in LOAD_COLUMNS) and not warehouse.replaces_table:
         incoming += tuple(c for c in LOAD_COLUMNS if not find(incoming, c.name))
+    if survey:
+        incoming = tuple(
+            replace(c, mode="REQUIRED") if find(survey.required, c.name) else c for c in incoming
+        )
     columns = warehouse.columns_after(existing, incoming)
     incoming = aligned(incoming, columns)
     draft.schema, draft.changes = _for_the_report(warehouse, draft.schema, incoming, columns)

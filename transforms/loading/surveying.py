@@ -50,6 +50,8 @@ class Survey(Listing):
     reading: str = ""
     terms: str = ""
     """Digests for the ledger: of the reading options, and of all that may leave a file out."""
+    required: Schema = ()
+    """Declared columns that are read as nullable, since a deletion need not have them."""
     gaps: Tally = field(default_factory=Tally)
     """Notes on the columns that files lack. They are made anew when a file is left out."""
 
@@ -57,6 +59,12 @@ class Survey(Listing):
     def seen(self) -> int | None:
         """If files were chosen for being new, no other load may take them meanwhile."""
         return self.standing.sequence if self.request.skips_known else None
+
+    def read_required_as_nullable(self) -> None:
+        declared = self.context.declared
+        self.required = tuple(column for column in declared if column.mode == "REQUIRED")
+        loose = tuple(c.element if c.mode == "REQUIRED" else c for c in declared)
+        self.context = replace(self.context, declared=loose)
 
     def vet(self, layouts: Layouts) -> None:
         tally, context, warehouse = self.tally, self.context, self.request.warehouse
@@ -162,6 +170,8 @@ def survey(request: Request, run: Run, transform: str = "", *, to_load: bool = T
         if found.files and to_load and not tally.failures:
             found.standing = ready(warehouse, run, found.standing)
             found.context = _context(found, bool(transform))
+            if warehouse.options.delete_when and not found.reshaped:
+                found.read_required_as_nullable()
             kept = () if found.context.table_yields else found.context.table
             found.check((*kept, *(c for c in found.context.declared if not find(kept, c.name))))
     return found

@@ -302,8 +302,10 @@ def layout_of(columns: Schema) -> int:
 
 def no_column_error(name: str, columns: Schema, option: str) -> LoadError:
     known = ", ".join(column.name for column in columns[:20])
+    nested = ", or make that field a column with --select" * ("." in name)
     return LoadError(
-        f"The input has no column {excerpt(name)} to merge by; it has {known}. Mend {option}."
+        f"The input has no column {excerpt(name)} to merge by; it has {known}. "
+        f"Mend {option}{nested}."
     )
 
 

@@ -146,6 +146,13 @@ class TestDeletes:
         site.harness.drop("t")
         assert merge("id,seq,op\n1,5,I\n", **options) == (1, 0, 0, 0)
 
+    def test_a_deletion_needs_no_column_that_the_schema_requires(self, site):
+        options = {"if_exists": "merge", "key": "id", "delete_when": "op=D"}
+        options |= {"schema": "id:INT64,v:STRING:REQUIRED", "max_bad_records": 1}
+        report = site.load(site.put("a.csv", "id,v,op\n1,a,I\n2,,D\n3,,I\n"), **options)
+        assert (report.rows_rejected, site.rows()) == (1, [(1, "a", "I")])
+        assert site.columns()["v"].mode == "REQUIRED"
+
     def test_a_deletion_needs_only_its_key(self, site, merge):
         site.harness.create("t", parse_schema("id:INT64:REQUIRED,op:STRING,v:INT64:REQUIRED"))
         merge("id,op,v\n1,I,7\n2,I,8\n", delete_when="op=D")
