@@ -62,7 +62,13 @@ def run_loads(loads: Sequence[TableLoad], place: Place, report: str | None) -> l
         mappings = [load.mappings() for load in loads]
         ending = Ending.of(loads, start(None, here=True))
         for load, run, maps in zip(loads, runs, mappings, strict=True):
-            done.append(sequence.load(load.request, run, maps))
+            try:
+                done.append(sequence.load(load.request, run, maps))
+            except BaseException:
+                # Steps that are stopped may outlive the wait for them, and stage more.
+                with suppress(LoadError):
+                    run.clean_up(load.request.warehouse.options)
+                raise
         return ending(done)
 
     def saved() -> list[LoadReport]:

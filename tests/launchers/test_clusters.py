@@ -5,6 +5,7 @@ import tempfile
 import threading
 from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -83,6 +84,18 @@ def test_whether_a_cluster_can_hold_a_job(cluster, version, has, parallelism, co
     cluster.answers |= {"config": {"flink-version": version}, "taskmanagers": has}
     with pytest.raises(LoadError, match=complaint) if complaint else nullcontext():
         flink.Flink(cluster.address).check_room({"parallelism": parallelism}, 7)
+
+
+def test_a_new_try_waits_until_the_cluster_has_dropped_a_lost_task_manager(cluster):
+    def beats(**times):
+        (usual,) = managers(1)["taskmanagers"]
+        listed = [usual | {"id": id, "timeSinceLastHeartbeat": at} for id, at in times.items()]
+        return {"taskmanagers": listed}
+
+    cluster.answers["taskmanagers"] = beats(a=1, b=1), beats(a=2, b=1), beats(a=3)
+    pauses = []
+    flink.Flink(cluster.address).wait_for_room({}, 7, SimpleNamespace(pause=pauses.append))
+    assert len(pauses) == 2
 
 
 def test_a_cluster_that_starts_task_managers_on_demand_may_have_none(cluster):

@@ -76,14 +76,15 @@ def test_a_load_tells_how_far_it_is_and_can_be_stopped(database, write, caplog, 
     caplog.set_level("INFO", "beamload")
     stop, code = threading.Event(), write("slow.py", SLOW)
     with ThreadPoolExecutor() as pool:
-        loading = pool.submit(load, "t.csv", to=database.to, transform="slow.py:wait", stop=stop)
+        options = {"transform": "slow.py:wait", "stop": stop, "staging": "staging"}
+        loading = pool.submit(load, "t.csv", to=database.to, **options)
         until(lambda: code.with_name("started").exists() and " MB, after " in caplog.text)
         stop.set()
         until(loading.done)
     write("go")
     until(lambda: all(thread.name != "beamload-steps" for thread in threading.enumerate()))
     assert "was cancelled" in loading.exception().report.as_json()["error"]
-    assert database.tables() == set()
+    assert database.tables() == set() and not any(code.parent.glob("staging/*"))
 
 
 def test_editors_and_notebooks_are_offered_every_option():
