@@ -115,3 +115,18 @@ def test_wide_rows_go_into_small_row_groups(site):
     assert site.load().rows_loaded == 2100
     groups = site.harness.sql("SELECT DISTINCT row_group_id FROM pragma_storage_info('t')")
     assert len(groups) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "fitting", "rounded"),
+    [
+        ("INTEGER[][]", "[[1], []]", "[[1.5]]"),
+        ("MAP(VARCHAR, BIGINT)", '{"a": 2}', '{"a": 2.5}'),
+        ("DECIMAL(4, 1)[2]", "[0.1, 2]", "[0.15, 2]"),
+    ],
+)
+def test_no_number_is_rounded_inside_a_nested_type(site, kind, fitting, rounded):
+    site.harness.sql(f"CREATE TABLE t (v {kind})")
+    file = site.put("a.jsonl", f'{{"v": {fitting}}}\n{{"v": {rounded}}}\n')
+    assert site.load(file, max_bad_records=1).rows_loaded == 1
+    assert [reject["line"] for reject in site.harness.rows("t_rejects")] == [2]

@@ -1,5 +1,6 @@
 """DuckDB's types and ours, in both directions."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,7 @@ _OURS = {sql: ours for ours, sql in _SQL_TYPES.items()} | {
     "FLOAT": "FLOAT64",
 }
 _WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
+_ROUNDING = re.compile(r"\b(U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL\([\d, ]+\))(?=[\[,)])")
 MOST_DIGITS = 38
 
 
@@ -89,7 +91,10 @@ def refusals(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]
     stored = f"TRY_CAST(v AS {native})"
     test = f"TRY_CAST(TRY_CAST({stored} AS {shown}) AS {ours}) IS DISTINCT FROM v"
     if column.type in ("STRING", "JSON") and column.mode != "REPEATED":
-        test = f"v IS NOT NULL AND TRY_CAST(v::{ours} AS {native}) IS NULL"
+        # On their way into a MAP or a list of lists, DuckDB rounds fractions.
+        stored, wide = f"TRY_CAST(v::{ours} AS {native})", _ROUNDING.sub("DOUBLE", native)
+        rounded = f"TRY_CAST({stored} AS {wide}) IS DISTINCT FROM TRY_CAST(v::{ours} AS {wide})"
+        test = f"v IS NOT NULL AND ({stored} IS NULL OR {rounded})"
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         database.register("given", pa.table({"v": values}))
         result = database.sql(f"SELECT {test} FROM given").to_arrow_table()
