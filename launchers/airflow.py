@@ -38,8 +38,7 @@ class LoadOperator(BaseOperator):
         options = {"load_id": name, **self.options, "stop": self._stop}
         if not Place.of(dict(options)).is_direct:
             # On Dataflow a try then waits for the job of an earlier one.
-            beams = options.get("pipeline_options", {})
-            flags = spelled(beams) if isinstance(beams, Mapping) else beams
+            flags = spelled(options.get("pipeline_options"))
             options["pipeline_options"] = [f"--job_name={name}", *flags]
         return load(self.source, self.to, self.table, **options).as_json()
 

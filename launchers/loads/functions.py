@@ -1,7 +1,7 @@
 """`load` and `check`: what the commands of those names do, as functions."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from os import fspath
 from typing import Any, TypeVar, Unpack
 
@@ -83,8 +83,5 @@ def _sorted_out(options: Arguments, to: Location | None) -> tuple[Place, dict[st
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     values = {name: given.pop(name) for name in Arguments.__annotations__ if name in given}
     known = [*Arguments.__annotations__, "to", "table", "report", "json", "verbose", "quiet"]
-    if given:
-        beams = values.get("pipeline_options", {})
-        is_mapping = isinstance(beams, Mapping)
-        values["pipeline_options"] = {**beams, **given} if is_mapping else [*beams, *spelled(given)]
+    values["pipeline_options"] = [*spelled(values.get("pipeline_options")), *spelled(given)]
     return Place.of(values, fspath(to or ""), [*map(flag, known)]), values

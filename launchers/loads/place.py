@@ -38,11 +38,9 @@ class Place:
         The config file is read only on request, so that a load does not depend on its folder.
         """
         runner, given, profile, config, timeout, stop = (values.pop(n, None) for n in OPTIONS)
-        if isinstance(given, str):
-            raise UsageError("pipeline_options takes a dict, or a list of flags.")
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise UsageError("timeout takes a number of seconds above 0.")
-        beam_flags = spelled(given) if isinstance(given, Mapping) else [*(given or ())]
+        beam_flags = spelled(given)
         base, chosen = read_config(config, profile) if profile or config else ([], [])
         layers, settings, runner = Merged.of(
             [*base, *chosen, Section("this call", {"runner": runner} if runner else {})]
@@ -107,8 +105,12 @@ class Place:
                 )
 
 
-def spelled(options: Mapping[str, Any]) -> list[str]:
-    """Beam's flags for options in any SDK's spelling."""
+def spelled(options: Mapping[str, Any] | Sequence[str] | None) -> list[str]:
+    """Beam's flags, from options in any SDK's spelling or from flags."""
+    if isinstance(options, str):
+        raise UsageError("pipeline_options takes a dict, or a list of flags.")
+    if not isinstance(options, Mapping):
+        return [*(options or ())]
     spelling, merged = PythonSpelling(None), merge([("this call", options)])
     flags = [flag for name, option in merged.items() for flag in spelling.flags(name, option)]
     for note in spelling.notes:

@@ -57,21 +57,19 @@ class PythonSpelling(Spelling):
         return [f"{flag}=true" if own and own.kind in ("store", "bool") else flag]
 
     def _off(self, name: str, flag: str) -> list[str]:
-        for declarations in self._declarations():
+        # Beam's are read only if need be, since that imports it.
+        for is_own in (True, False):
+            declarations = self._own if is_own else [*_declared_by_beam()]
             for declared in declarations:
                 if declared.turns_off(name) and snake_case(declared.flag) != name:
                     return [declared.flag]
             if found := _find(declarations, name):
-                return _off_flags(found, is_own=declarations is self._own)
+                return _off_flags(found, is_own)
         self.notes.append(
             f"{name} is false, so {flag} is left out; no declaration of it was found. "
             "If it is on by default, pass the flag that turns it off as an argument."
         )
         return []
-
-    def _declarations(self) -> Iterator[list[_Declared]]:
-        yield self._own
-        yield list(_declared_by_beam())
 
 
 def _find(declarations: list[_Declared], name: str) -> _Declared | None:

@@ -93,9 +93,8 @@ class ClusterWatch:
                     cluster.cancel(job_id)
 
     def _states(self) -> set[str]:
-        return (
-            {job["state"] for job in self.flink.jobs(self._name).values()} if self.flink else set()
-        )
+        jobs = self.flink.jobs(self._name) if self.flink else {}
+        return {job["state"] for job in jobs.values()}
 
     def _say_once(self, line: str) -> bool:
         if is_new := line not in self._said:

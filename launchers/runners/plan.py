@@ -222,7 +222,7 @@ class Plan:
             python = start.arguments[0] if sdk == "python" else sys.executable
             self.server = servers.job_server(runner, values, folder, python)
             self._supply("job_endpoint", self.server.endpoint)
-            self._withheld |= {*servers.JOB_SERVER_OPTIONS} if sdk == "go" else set()
+            self._withheld |= {*servers.job_server_options()} if sdk == "go" else set()
 
     def _sign_in(self) -> None:
         access = self.access

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from beamload.launchers.programs.java import engine_flags, require_java
+from beamload.launchers.programs.known_options import table
+from beamload.launchers.programs.options import option_name
 from beamload.launchers.programs.processes import Command, Steps
 from beamload.launchers.runners.engines import engine_is_local, flink_cluster
 from beamload.launchers.runners.loopback import agent_flag
@@ -26,25 +28,12 @@ rest.bind-address: localhost
 rest.address: localhost
 """
 
-JOB_SERVER_OPTIONS = (
-    "artifact_port",
-    "artifacts_dir",
-    "expansion_port",
-    "flink_job_server_jar",
-    "flink_master",
-    "flink_version",
-    "jar_cache_dir",
-    "job_port",
-    "job_server_java_launcher",
-    "job_server_jvm_properties",
-    "prism_beam_version_override",
-    "prism_location",
-    "prism_log_kind",
-    "prism_log_level",
-    "spark_job_server_jar",
-    "spark_master_url",
-    "spark_version",
-)
+
+def job_server_options() -> list[str]:
+    """Those that say which server to start, and how. The others are the job's."""
+    groups = (table("python")[group] for group in ("job_server", "prism", "flink", "spark"))
+    names = dict.fromkeys(map(option_name, " ".join(groups).split()))
+    return [name for name in names if not name.endswith(("parallelism", "uber_jar", "rest_url"))]
 
 
 @dataclass(frozen=True)
@@ -121,7 +110,7 @@ def job_server(
     # It would listen on every address, and lets anyone kill the job.
     jvm += ["-Dspark.ui.enabled=false"] if runner == "spark" else []
     flags = [f"--job_server_jvm_properties={flag}" for flag in jvm]
-    for key in JOB_SERVER_OPTIONS:
+    for key in job_server_options():
         values = options.get(key) or []
         flags += [f"--{key}={v}" for v in (values if isinstance(values, list) else [values])]
     environment = {"TMPDIR": str(workspace), **engine_environment(runner, options, workspace)}
