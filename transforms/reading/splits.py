@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from beamload.transforms.formats import is_compressed
+from beamload.transforms.formats import extension, is_compressed
 from beamload.transforms.formats.base import Part
 from beamload.transforms.reading.listing import Listing
 from beamload.transforms.records import progress
@@ -47,7 +47,9 @@ def _grouped(
     for file in files:
         size = file.size
         total += size
-        most = split_size or max(_USUAL_SPLIT, total // _MANY_SPLITS)
+        # What a scan finds in JSON takes four times its bytes, and is kept for the reading.
+        usual = _USUAL_SPLIT // (2 if "json" in extension(file.uri) else 1)
+        most = split_size or max(usual, total // _MANY_SPLITS)
         limit = min(most, max(_SMALLEST_SPLIT, -(-total // _FEWEST_SPLITS)))
         if group and (held + size > limit or len(group) >= _FILES_IN_A_PIECE):
             yield group, limit

@@ -110,10 +110,11 @@ class Stager:
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:
-    if pa.types.is_nested(values.type):
+    if pa.types.is_nested(values.type) or len(values) < _SAMPLE:
         return False
+    sample = values[:_SAMPLE].drop_null()
     # Dates do, though a sample is too small to show it.
-    return bool(values.type == pa.date32() or len(values[:_SAMPLE].unique()) * 8 < _SAMPLE)
+    return bool(values.type == pa.date32() or len(sample.unique()) * 8 < len(sample))
 
 
 def opened(file: StagedFile, access: Access) -> pq.ParquetFile:

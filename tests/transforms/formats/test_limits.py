@@ -62,6 +62,7 @@ def deep(n):
         ("late-dictionary.parquet", late_long_text, "24000"),
         ("packed.avro", packed_avro, "8000"),
         ("blank.jsonl.gz", lambda: gzip.compress(b'{"a": 1}' + b" \r\n" * 10**7), "1"),
+        ("texts.jsonl.gz", lambda: gzip.compress(b'{"a": "%b"}\n' % (b"x" * 10**6)) * 600, "600"),
         ("ids.jsonl", lines(lambda n: {"m": {f"u{n}": {"n": n}}}, 300_000), "--schema 'm:JSON'"),
         ("deep.jsonl", lines(deep, 20_000), "20000"),
         ("sparse.jsonl", lines(lambda n: {f"k{n % 1000}": n}, 200_000), "200000"),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import BinaryIO, Literal
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
@@ -33,8 +33,8 @@ from beamload.transforms.schema.profile import Profile, column_count
 from beamload.transforms.stores import StoredFile
 
 _LAYOUTS = {"lines": "JSON Lines", "array": "a JSON array", "documents": "JSON objects"}
-_KEPT_MARKS = 2 << 20
-"""How much of its work a scan keeps for the reading, at some 50 bytes a mark."""
+_KEPT_SIZE = 192 << 20
+"""Bytes of its work that a scan keeps for the reading."""
 _MOST_CELLS = 4 << 20
 """In a batch. Records that each have a few of many keys take far more room than their text."""
 
@@ -87,7 +87,8 @@ class Json(Format):
         # Any record may have any key, so all JSON files share one set of columns.
         scan = Scan({"json": profiler.profile}, first=source.part.start)
         scan.next = max(source.part.start, self.text.mark)
-        records, marks, keys = 0, 0, defaultdict[str, dict[str, None]](dict)
+        records, size, keys = 0, 0, defaultdict[str, dict[str, None]](dict)
+        kept: list[Block] = []
 
         def noted(source: Input) -> Input:
             scan.columns[source.part.file.uri] = ()
@@ -96,13 +97,17 @@ class Json(Format):
         for block in self._blocks(map(noted, chain([source], inputs))):
             objects, bad, blank = found = sort_records(block)
             scan.regular &= not (len(bad) or blank)
+            marks = len(objects.tree.places) if objects else 0
+            size += len(block.content) + 32 * (len(block) + marks)
+            if source.memo is not None and size <= _KEPT_SIZE:
+                source.memo[_place(block)] = found
+                kept.append(block)
             if objects:
-                marks += len(objects.tree.places)
-                if source.memo is not None and marks <= _KEPT_MARKS:
-                    source.memo[_place(block)] = found
                 profiler.add(objects)
                 _note_keys(objects, keys)
             records, scan.next = records + len(block), block.end
+        if source.memo is not None and size <= _KEPT_SIZE:
+            source.memo[scan.first, *scan.columns] = kept
         scan.records = scan.lines = records
         scan.columns = {uri: tuple(keys[shown_name(uri)]) for uri in scan.columns}
         whole = source.part.is_whole and records == len(scan.columns) and not self.path
@@ -116,7 +121,7 @@ class Json(Format):
     ) -> Iterator[Decoded | Skipped]:
         inputs = iter(inputs)
         source = next(inputs)
-        for block in self._blocks(chain([source], inputs)):
+        for block in self._blocks_again(chain([source], inputs), source.memo):
             objects, bad, blank = (source.memo or {}).pop(_place(block), None) or (
                 Sorted(Values.records(Tree(block)), (), 0) if regular else sort_records(block)
             )
@@ -124,6 +129,19 @@ class Json(Format):
             yield from map(Skipped, rejects_in(block, bad))
             if objects:
                 yield from _decoded(objects, rules)
+
+    def _blocks_again(self, inputs: Iterable[Input], memo: Any) -> Iterable[Block]:
+        if not memo:
+            return self._blocks(inputs)
+        inputs = list(inputs)
+        kept = memo.pop((inputs[0].part.start, *(one.part.file.uri for one in inputs)), None)
+        if kept is None:
+            return self._blocks(inputs)
+        # The checksum and the progress go by the bytes that pass.
+        for part, stream, _ in inputs:
+            for start in range(stream.seek(part.start), part.end, BLOCK_SIZE):
+                stream.read(min(BLOCK_SIZE, part.end - start))
+        return list(kept)
 
     def _blocks(self, inputs: Iterable[Input]) -> Iterator[Block]:
         if self.layout != "lines":
