@@ -31,6 +31,11 @@ def set_aside(
 
 def rows_as_json(batch: pa.RecordBatch) -> Originals:
     def originals(rows: list[int]) -> list[bytes]:
-        return list(json_texts(batch.take(rows).to_struct_array()).cast(pa.binary()).to_pylist())
+        try:
+            texts = json_texts(batch.take(rows).to_struct_array())
+        except pa.ArrowNotImplementedError:
+            # Arrow cannot pick rows from views of strings, as Polars makes them.
+            texts = json_texts(batch.to_struct_array()).take(rows)
+        return list(texts.cast(pa.binary()).to_pylist())
 
     return originals

@@ -59,6 +59,12 @@ def test_what_no_table_holds_is_a_reject(read, values, reason):
     assert reason in reject.reason
 
 
+def test_a_row_with_a_view_of_strings_can_be_a_reject(read):
+    texts, days = pa.array(["a", "b"], pa.string_view()), pa.array([0, 3_000_000], pa.date32())
+    result = read(parquet(pa.table({"s": texts, "d": days})), "a.parquet")
+    assert (result["s"], [reject.line for reject in result.rejects]) == (["a"], [2])
+
+
 def test_row_groups_are_shared_out_among_splits(read):
     table = pa.table({"n": pa.array(range(2**64 - 1000, 2**64), pa.uint64())})
     result = read(parquet(table, row_group_size=70), "a.parquet", split_size=900)
