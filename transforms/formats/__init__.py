@@ -46,7 +46,6 @@ _UNREADABLE = {
         "lines that start with #"
     ),
 }
-_ANY_UNREADABLE = re.compile(b"|".join(b"(%s)" % signature for signature in _UNREADABLE))
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
 _JSON_OBJECT = re.compile(rb"""\s*\[?\s*\{\s*["'][^"'\n]*["']\s*:""")
 _NO_DATA = re.compile(
@@ -98,8 +97,9 @@ def _name(file: StoredFile, stream: BinaryIO, context: Context) -> str:
 
 
 def _refuse_unreadable(file: StoredFile, start: bytes) -> None:
-    if found := _ANY_UNREADABLE.match(start):
-        raise LoadError(f"{file.uri} is {[*_UNREADABLE.values()][(found.lastindex or 1) - 1]}.")
+    for signature, what in _UNREADABLE.items():
+        if re.match(signature, start):
+            raise LoadError(f"{file.uri} is {what}.")
 
 
 def may_describe_data(name: str) -> bool:

@@ -24,6 +24,7 @@ from beamload.transforms.formats.base import (
 )
 from beamload.transforms.formats.spool import unpacked
 from beamload.transforms.records.errors import LoadError, shown_name
+from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.schema.profile import Profile
@@ -81,33 +82,13 @@ class Archive(Format):
     def scan(self, inputs: Iterable[Input], context: Context) -> Scan:
         total = Scan(records=None)
         for source in inputs:
-            keys, counted = dict[str, None](), 0
-            for kind, member in _members(source, context, total):
+            keys: dict[str, None] = {}
+            for kind, member in _members(source, context, total.tally):
                 scan, uri = kind.scan([member], context), member.part.file.uri
-                found = scan.columns.get(uri, ())
-                if keys and found and {*map(name_key, keys)}.isdisjoint(map(name_key, found)):
-                    raise LoadError(
-                        f"{uri} has no column in common with the files before it. Unpack the "
-                        "archive and load them apart, or pass --no-header if it has no header."
-                    )
-                differs = keys and found and {*map(name_key, keys)} != {*map(name_key, found)}
-                if differs and context.goes_by_columns:
-                    raise LoadError(
-                        f"{uri} has other columns than the files before it, which matters in a "
-                        "merge or under a strict schema. Unpack the archive, and load its files."
-                    )
-                keys |= dict.fromkeys(found)
-                for layout, profile in scan.profiles.items():
-                    total.profiles.setdefault(layout, Profile(profile.first)).merge(profile)
-                for note in kind.notes():
-                    total.tally.note(note, uri)
-                total.tally.absorb(scan.tally)
-                total.odd_values.absorb(scan.odd_values)
-                total.regular &= scan.regular
-                total.decimal_commas |= scan.decimal_commas
-                counted += 1
-            if not counted:
-                total.tally.note("the archive has no data files.", source.part.file.uri)
+                if found := scan.columns.get(uri):
+                    _check_columns(uri, found, keys or found, context)
+                    keys |= dict.fromkeys(found)
+                add_scan(total, scan, kind.notes(), uri)
             total.columns[source.part.file.uri] = tuple(keys)
         return total
 
@@ -116,10 +97,36 @@ class Archive(Format):
     ) -> Iterator[Decoded | Skipped]:
         for source in inputs:
             outer = source.part.file.uri
-            for kind, member in _members(source, context, Scan()):
+            for kind, member in _members(source, context, Tally()):
                 inside = f"in {shown_name(member.part.file.uri[len(outer) + 1 :])}: "
                 for piece in kind.read([member], rules, context, regular=regular):
                     yield _of_archive(piece, shown_name(outer), inside)
+
+
+def add_scan(total: Scan, scan: Scan, notes: Sequence[str], uri: str) -> None:
+    """Takes in what was found in one unpacked file."""
+    for layout, profile in scan.profiles.items():
+        total.profiles.setdefault(layout, Profile(profile.first)).merge(profile)
+    for note in notes:
+        total.tally.note(note, uri)
+    total.tally.absorb(scan.tally)
+    total.odd_values.absorb(scan.odd_values)
+    total.regular &= scan.regular
+    total.decimal_commas |= scan.decimal_commas
+
+
+def _check_columns(uri: str, keys: Iterable[str], before: Iterable[str], context: Context) -> None:
+    own, others = set(map(name_key, keys)), set(map(name_key, before))
+    if own.isdisjoint(others):
+        raise LoadError(
+            f"{uri} has no column in common with the files before it. Unpack the archive and load "
+            "them apart, or pass --no-header if it has no header."
+        )
+    if own != others and context.goes_by_columns:
+        raise LoadError(
+            f"{uri} has other columns than the files before it, which matters in a merge or under "
+            "a strict schema. Unpack the archive, and load its files."
+        )
 
 
 def _of_archive(piece: Decoded | Skipped, file: str, inside: str) -> Decoded | Skipped:
@@ -130,16 +137,17 @@ def _of_archive(piece: Decoded | Skipped, file: str, inside: str) -> Decoded | S
     return piece._replace(origins=replace(piece.origins, files=(file,)), problems=problems)
 
 
-def _members(source: Input, context: Context, scan: Scan) -> Iterator[tuple[Format, Input]]:
+def _members(source: Input, context: Context, tally: Tally) -> Iterator[tuple[Format, Input]]:
     file = source.part.file
     with _opened(file, source.stream) as archive:
         entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
         entries = [e for e in entries if e.file_size and not _HIDDEN.search(e.filename)]
         data = [e for e in entries if not describes_data(e.filename, partial(_head, archive, e))]
-        data = data or entries
-        if len(data) < len(entries):
-            scan.tally.note("left out the files in it that describe its data.", file.uri)
-        for entry in data:
+        if not entries:
+            tally.note("the archive has no data files.", file.uri)
+        if 0 < len(data) < len(entries):
+            tally.note("left out the files in it that describe its data.", file.uri)
+        for entry in data or entries:
             member = StoredFile(f"{file.uri}/{entry.filename}", entry.file_size, _UNPACKED)
             stream: Any
             with SpooledTemporaryFile(4 * BLOCK_SIZE) as stream:
@@ -147,10 +155,8 @@ def _members(source: Input, context: Context, scan: Scan) -> Iterator[tuple[Form
                     pieces = iter(partial(packed.read, 1 << 20), b"")
                     for piece in unpacked(source, str(entry.header_offset), pieces):
                         stream.write(piece)
-                yield (
-                    format_of(member, stream, context),
-                    Input(Part(member, 0, member.size), stream),
-                )
+                kind = format_of(member, stream, context)
+                yield kind, Input(Part(member, 0, member.size), stream)
 
 
 def _head(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, size: int) -> bytes:

@@ -1,9 +1,8 @@
 """Records that lie end to end in a buffer, and where its lines end."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
-from operator import or_
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from beamload.transforms.values.casting import valid_utf8
 
 CACHED_SIZE = 256 << 10
 """Work is quickest in pieces that stay in the processor's cache."""
-_SMALL = 64 << 10
 LINE_END = r"(?:\r\n|\n|\r)"
 _RUN = 64
 """Records to one match, whose start costs as much as some tens of bytes."""
@@ -85,11 +83,8 @@ class Block:
     def first_bytes(self) -> Any:
         return np.frombuffer(self.data, np.uint8).take(self.offsets[:-1])
 
-    def odd_before(self, wanted: int) -> Any:
-        """For each offset, whether this byte has occurred an odd number of times."""
-        return self.count_before(wanted) & 1 == 1
-
     def count_before(self, wanted: int) -> Any:
+        """For each offset, how often this byte has occurred. Bits are counted 64 at a time."""
         codes, places = np.frombuffer(self.content, np.uint8), self.offsets - self.offsets[0]
         bits = np.zeros(len(codes) // 64 * 8 + 8, np.uint8)
         bits[: (len(codes) + 7) // 8] = np.packbits(codes == wanted, bitorder="little")
@@ -174,30 +169,7 @@ def literal(data: bytes) -> str:
 def line_offsets(data: bytes) -> Indices:
     """0 and the end of each whole line. A last CR may be half of a CRLF, so it ends none yet."""
     codes = np.frombuffer(data, np.uint8)
-
-    def line_ends(piece: slice) -> Any:
-        ends = codes[piece] == 10
-        if data.find(b"\r", piece.start, piece.stop) >= 0:
-            following = codes[1:][piece]
-            ends[: len(following)] |= (codes[:-1][piece] == 13) & (following != 10)
-        return ends
-
-    return np.concatenate([[0], _places(line_ends, len(codes)) + 1])
-
-
-def places_of(wanted: bytes, data: bytes | memoryview) -> Indices:
-    """Where any of these bytes stands."""
-    codes = np.frombuffer(data, np.uint8)
-    return _places(lambda piece: reduce(or_, (codes[piece] == b for b in wanted)), len(codes))
-
-
-def _places(mask_of: Callable[[slice], Any], size: int) -> Indices:
-    """Where a mask is true. It is made in pieces, and searched as bits, eight at a time."""
-    if size < _SMALL:
-        return np.flatnonzero(mask_of(slice(0, size)))
-    pieces = (slice(start, start + CACHED_SIZE) for start in range(0, size or 1, CACHED_SIZE))
-    bits = np.concatenate([np.packbits(mask_of(piece)) for piece in pieces])
-    eights = np.flatnonzero(bits != 0)
-    found = np.flatnonzero(np.unpackbits(bits[eights]).view(bool))
-    places: Indices = (eights[found >> 3] << 3) | (found & 7)
-    return places
+    ends = codes == 10
+    if b"\r" in data:
+        ends[:-1] |= (codes[:-1] == 13) & ~ends[1:]
+    return np.concatenate([[0], np.flatnonzero(ends) + 1])

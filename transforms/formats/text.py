@@ -28,6 +28,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+Lines = Callable[[Input], Iterator[Block]]
+
 HEAD_SIZE = 64 << 10
 _READ_SIZE = 2 * BLOCK_SIZE
 _MOST_LINES = 1 << 19
@@ -120,36 +122,37 @@ class Text:
                     try:
                         text = decoder.decode(raw, final=not raw).encode()
                     except UnicodeError as error:
-                        raise self._undecodable(file, error, line) from None
+                        if isinstance(error, UnicodeDecodeError):
+                            line += error.object.count(b"\n", 0, error.start)
+                        raise LoadError(
+                            f"{file.uri}, line {line}: the text is not {self.encoding}. "
+                            "Name the file's encoding with --encoding."
+                        ) from None
                     line += text.count(b"\n")
                 if not raw:
                     return
                 yield text
 
-    def blocks(
-        self, inputs: Iterable[Input], skip: int = 0, first_line: int = 1
-    ) -> Iterator[Block]:
-        """The inputs' lines, small files joined. A file's lines begin `skip` bytes into its text.
+    def blocks(self, inputs: Iterable[Input], lines: Lines | None = None) -> Iterator[Block]:
+        """The inputs' lines, or those that `lines` gives of each. Small files are joined.
 
         A range's blocks run on past its end, so that the caller can finish its last record.
         """
-        inputs = iter(inputs)
-        source = next(inputs)
-        if self.end_of(source.part) is not None:
-            return self.lines(source, skip, first_line)
-        files = (self.lines(whole, skip, first_line) for whole in chain([source], inputs))
-        return joined(chain.from_iterable(files))
+        lines = lines or self.lines
+        first, inputs = peek(inputs)
+        if self.end_of(first.part) is not None:
+            return lines(first)
+        return joined(chain.from_iterable(map(lines, inputs)))
 
     def end_of(self, part: Part) -> int | None:
         """None if the part is a whole file, or has to be read as one."""
         return part.end if self.seekable and not part.is_whole else None
 
-    def lines(self, source: Input, skip: int, first_line: int) -> Iterator[Block]:
-        """Like `blocks`, for one input."""
+    def lines(self, source: Input, skip: int = 0, first_line: int = 1) -> Iterator[Block]:
+        """Of one input. A file's lines begin `skip` bytes into its text."""
         part, stream = source.part, source.stream
-        position, line = (
-            (part.start, part.line or 1) if part.start else (self.mark + skip, first_line)
-        )
+        position = part.start or self.mark + skip
+        line = (part.line or 1) if part.start else first_line
 
         def size_at(place: int) -> int:
             # Past its end a range needs just one more record, so the reads start small again.
@@ -183,16 +186,15 @@ class Text:
         stream.seek(0)
         return _COMPRESSIONS[str(self.compression)][1](ReadAhead(stream, buffer_size))
 
-    def _undecodable(self, file: StoredFile, error: Any, line: int) -> LoadError:
-        before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-        line += before.count(b"\n") if isinstance(before, bytes) else 0
-        return LoadError(
-            f"{file.uri}, line {line}: the text is not {self.encoding}. "
-            "Name the file's encoding with --encoding."
-        )
-
 
 PLAIN = Text(None, "utf-8", 0)
+
+
+def peek(inputs: Iterable[Input]) -> tuple[Input, Iterator[Input]]:
+    """The first input, and all of them."""
+    others = iter(inputs)
+    first = next(others)
+    return first, chain([first], others)
 
 
 def next_line_start(source: Input) -> int:

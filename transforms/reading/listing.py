@@ -92,15 +92,18 @@ class Listing:
                 _refuse_tables(source, root, files, names, options)
             # A pattern such as *.tmp asks for just those.
             asked = re.sub(r"[*?]|.*/", "", source)
-            wanted = named or _UNFINISHED.fullmatch(asked) or may_describe_data(asked)
+            wanted = bool(named or _UNFINISHED.fullmatch(asked) or may_describe_data(asked))
             for file in (file for file in files if file.uri not in seen):
                 seen.add(file.uri)
-                why = "--exclude names it" * _is_excluded(file.uri, root, options.exclude)
-                why = why or ("" if wanted else _why_no_data(file, options))
-                if not why and options.min_age and latest - (file.modified or 0) < options.min_age:
-                    why = "it is younger than --min-age"
+                if _is_excluded(file.uri, root, options.exclude):
+                    self.pass_over(file, "--exclude names it")
+                elif not wanted and (why := _why_no_data(file, options)):
+                    self.pass_over(file, why)
+                elif options.min_age and latest - (file.modified or 0) < options.min_age:
+                    self.pass_over(file, "it is younger than --min-age")
                     self.young.append(file)
-                self.pass_over(file, why) if why else self.files.append(file)
+                else:
+                    self.files.append(file)
             if len(self.files) > MOST_FILES:
                 raise LoadError(
                     f"With {source} the load has more than {MOST_FILES:,} files, which is the "
@@ -134,7 +137,7 @@ def _why_no_data(file: StoredFile, options: ReadOptions) -> str:
 
     if _UNFINISHED.fullmatch(file.uri.rpartition("/")[2]):
         return "its name says that it is an unfinished upload"
-    return "it describes data, and is none" * describes_data(file.uri, head)
+    return "it describes data, and is none" if describes_data(file.uri, head) else ""
 
 
 def _is_excluded(uri: str, root: str, patterns: Sequence[str]) -> bool:
@@ -158,10 +161,8 @@ def _refuse_tables(
         # The listing has not shown what lies beside these files.
         store = stores.store_for(root, options)
         with suppress(LoadError):
-            names = [
-                *names,
-                *(f.uri for log in _TABLE_LOGS for f in islice(store.list(f"{top}{log}/"), 100)),
-            ]
+            logs = (islice(store.list(f"{top}{log}/"), 100) for log in _TABLE_LOGS)
+            names = [*names, *(file.uri for log in logs for file in log)]
     for log in filter(None, map(_TABLE_LOG.match, names)):
         folder, name = log[1], log[2] or log[3]
         if name not in options.exclude and any(uri.startswith(folder) for uri in parquet):

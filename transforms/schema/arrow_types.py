@@ -1,8 +1,6 @@
 """The column that holds each Arrow type without loss."""
 
-import dataclasses
 import json
-from dataclasses import dataclass
 from functools import lru_cache
 
 import pyarrow as pa
@@ -13,6 +11,7 @@ from beamload.transforms.schema.columns import (
     TYPE_KEY,
     UNTYPED_KEY,
     Column,
+    Keyed,
     Schema,
     decimal_column,
 )
@@ -36,21 +35,14 @@ _PLAIN = [
 
 def columns_of(schema: pa.Schema, *, keep_required: bool = False) -> Schema:
     """REQUIRED and declared sizes are kept only on request: a later file may break them."""
+    # Arrow compares schemas without their fields' metadata.
     text = schema.remove_metadata().serialize().to_pybytes()
-    return _columns_of(_Keyed(text, schema), keep_required)
-
-
-@dataclass(frozen=True)
-class _Keyed:
-    """Arrow compares schemas without their fields' metadata."""
-
-    text: bytes
-    schema: pa.Schema = dataclasses.field(compare=False)
+    return _columns_of(Keyed(text, schema), keep_required)
 
 
 @lru_cache(maxsize=16)
-def _columns_of(keyed: _Keyed, keep_required: bool) -> Schema:
-    return tuple(column_of(field, keep_required) for field in keyed.schema)
+def _columns_of(schema: Keyed, keep_required: bool) -> Schema:
+    return tuple(column_of(field, keep_required) for field in schema.value)
 
 
 def column_of(field: pa.Field, keep_required: bool = False) -> Column:

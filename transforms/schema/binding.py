@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 
 from beamload.transforms.records.errors import LoadError, excerpt
-from beamload.transforms.schema.columns import DECIMALS, Column, Schema
+from beamload.transforms.schema.columns import DECIMALS, Column, Keyed, Schema
 from beamload.transforms.schema.copying import replace
 from beamload.transforms.schema.forms import Forms
 from beamload.transforms.schema.inference import (
@@ -197,14 +197,10 @@ class Binder:
         return column
 
     def _note_spelling(self, name: str, column: Column, forms: Forms, spelling: Spelling) -> None:
-        seen = forms.seen
-        if (
-            column.type in NUMBER_TYPES
-            and spelling.separator == ","
-            and not self.settings.separator
-        ):
+        seen, is_number = forms.seen, column.type in NUMBER_TYPES
+        if is_number and spelling.separator == "," and not self.settings.separator:
             self.notes.append(f"Column {name} is read with a decimal comma.")
-        elif column.type in NUMBER_TYPES and seen.keys() & {"1,234.5", "1 234"}:
+        elif is_number and seen.keys() & {"1,234.5", "1 234"}:
             self.notes.append(f"Column {name} is read with thousands separators.")
         elif column.type in MOMENT_TYPES and spelling.order in seen and not self.settings.order:
             self.notes.append(f"Column {name} is read with the {spelling.order} first.")
@@ -220,26 +216,15 @@ def rules_for(source: Schema, target: Schema, *, truncate: bool = False) -> tupl
 
 def find(columns: Iterable[Column], name: str) -> Column | None:
     """The column of this name, else one that is spelled like it."""
-    index = _index(_Same(tuple(columns)))
+    # To hash the columns would take as long as to search them.
+    schema = tuple(columns)
+    index = _index(Keyed(id(schema), schema))
     return index.get(name) or index.get((name_key(name),))
 
 
-@dataclass(frozen=True, eq=False)
-class _Same:
-    """A schema as a cache's key. To hash its columns would take as long as to search them."""
-
-    columns: Schema
-
-    def __hash__(self) -> int:
-        return id(self.columns)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.columns is self.columns
-
-
 @lru_cache(maxsize=16)
-def _index(schema: _Same) -> dict[str | tuple[str], Column]:
-    return {key: c for c in reversed(schema.columns) for key in (c.name, (name_key(c.name),))}
+def _index(schema: Keyed) -> dict[str | tuple[str], Column]:
+    return {key: c for c in reversed(schema.value) for key in (c.name, (name_key(c.name),))}
 
 
 def widened(column: Column, incoming: Column, widen: Widen | None, *, nested: bool) -> Column:
@@ -253,7 +238,7 @@ def widened(column: Column, incoming: Column, widen: Widen | None, *, nested: bo
         return column
     sized = replace(column, type=wider.type, precision=wider.precision, scale=wider.scale)
     found = widen(column, replace(sized, native=None), nested)
-    if found is None and {column.type, incoming.type} <= DECIMALS.keys():
+    if found is None and types <= DECIMALS.keys():
         # Where 38 digits are the most, places after the point come out of those before it. The
         # warehouse refuses the change if a value that it has needs them.
         (_, scale), (precision, places) = column.digits, incoming.digits
@@ -316,7 +301,7 @@ def _same_columns(
     found = [pair for layout in layouts for pair in (layout.fields or {}).items()]
     groups: dict[tuple[str, ...], tuple[dict[str, None], Profile]] = {}
     for key, profile in sorted(found, key=lambda pair: pair[1].first):
-        identity = *likeness(key), key * (likeness(key) in clashing)
+        identity = *likeness(key), key if likeness(key) in clashing else ""
         sources, merged = groups.setdefault(identity, ({}, Profile(profile.first)))
         sources[key] = None
         merged.merge(profile)

@@ -1,6 +1,7 @@
 """The column model, in BigQuery's vocabulary, and the Arrow type that carries each column."""
 
 import json
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -125,6 +126,14 @@ class Column:
 
 
 Schema = tuple[Column, ...]
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """For `lru_cache`: a value that is compared by a key in its stead."""
+
+    key: Hashable
+    value: Any = field(compare=False)
 
 
 def arrow_schema(columns: Schema) -> pa.Schema:

@@ -18,18 +18,14 @@ from beamload.transforms.schema.columns import ARROW_TYPES, DECIMALS, Column, Sc
 
 _TYPES = sorted({*ARROW_TYPES, *DECIMALS, "STRUCT"} - {"NULL"})
 _ALIASES = {
-    "INTEGER": "INT64",
-    "INT": "INT64",
-    "SMALLINT": "INT64",
-    "BIGINT": "INT64",
-    "TINYINT": "INT64",
-    "BYTEINT": "INT64",
+    **dict.fromkeys(("INTEGER", "INT", "SMALLINT", "BIGINT", "TINYINT", "BYTEINT"), "INT64"),
     "FLOAT": "FLOAT64",
     "BOOLEAN": "BOOL",
     "RECORD": "STRUCT",
     "DECIMAL": "NUMERIC",
     "BIGDECIMAL": "BIGNUMERIC",
 }
+_SIZES = {"precision": "precision", "scale": "scale", "maxLength": "max_length"}
 _TYPE = re.compile(r"(\w+)\s*(?:<(.*)>|\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\))?(\s+NOT\s+NULL)?", re.I)
 
 
@@ -114,13 +110,7 @@ def _json_column(spec: Any) -> Column:
         )
     try:
         sizes: dict[str, Any] = {
-            ours: int(spec[theirs])
-            for theirs, ours in {
-                "precision": "precision",
-                "scale": "scale",
-                "maxLength": "max_length",
-            }.items()
-            if spec.get(theirs) is not None
+            ours: int(spec[key]) for key, ours in _SIZES.items() if spec.get(key) is not None
         }
     except (TypeError, ValueError):
         raise UsageError(f"Column {column.name!r} has a size that is not a number.") from None

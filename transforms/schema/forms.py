@@ -40,20 +40,12 @@ UNTIDY = "untidy"
 NANOSECONDS = "nanoseconds"
 NOT_FLOAT = "not a float"
 ORDERS = ("day", "month", "either")
-SHORT_YEARS = ("open", "last")
 CURRENCY, OTHER_CURRENCY = "currency", "other currency"
 SETTLED = (".", ",")
 """The decimal separator that another column of the file has."""
-REMARKS = {
-    UNTIDY,
-    NANOSECONDS,
-    NOT_FLOAT,
-    CURRENCY,
-    OTHER_CURRENCY,
-    *ORDERS,
-    *SHORT_YEARS,
-    *SETTLED,
-}
+_OF_MOMENTS = (NANOSECONDS, *ORDERS, "open", "last")
+"""The last two are of a `Moment.short_year`."""
+REMARKS = {UNTIDY, NOT_FLOAT, CURRENCY, OTHER_CURRENCY, *SETTLED, *_OF_MOMENTS}
 DIGIT_DATE = "digit date"
 """An integer that is also a date in the user's format, such as 20240131."""
 
@@ -132,9 +124,9 @@ class Forms:
         # 10:30 may as well be minutes and seconds, or a score.
         if moment is None or (moment.type == "TIME" and re.fullmatch(r"\d+:\d+", text)):
             return False
-        example = Seen(text[:80], len(text) * text.isdigit())
+        example = Seen(text[:80], len(text) if text.isdigit() else 0)
         self.note(DIGIT_DATE if text.isdigit() else moment.type, example)
-        nanoseconds = NANOSECONDS * (len(moment.fraction) > 6)
+        nanoseconds = NANOSECONDS if len(moment.fraction) > 6 else ""
         for remark in (UNTIDY, moment.order, moment.short_year, nanoseconds):
             if remark:
                 self.note(remark, example)
@@ -154,7 +146,11 @@ class Forms:
         patterns += (self._number_pattern(form) for form in forms if form in seen)
         unwanted = rf"[^ -~]|\\[^d./:+{',' * commas}-]"
         patterns += (like for like in self.moments if not (simple and re.search(unwanted, like)))
-        return self._padded(patterns, simple=simple) if patterns else None
+        if not patterns:
+            return None
+        sign = seen[CURRENCY].example if CURRENCY in seen else ""
+        marks = (PADDING if UNTIDY in seen else "") + (sign if len(sign) == 1 else "")
+        return _any_of(patterns, "" if simple else marks)
 
     def _number_pattern(self, form: str) -> str:
         """Leaves out the numbers that might be the first which a FLOAT64 would round."""
@@ -167,20 +163,13 @@ class Forms:
         sizes = range(0 if form in _POSITIONAL else 6, min(whole, most - 1) + 1)
         return "|".join(pattern(size, min(scale, most - size)) for size in sizes)
 
-    def _padded(self, patterns: Iterable[str], *, simple: bool = False) -> str:
-        marks = PADDING * (UNTIDY in self.seen)
-        if CURRENCY in self.seen and len(sign := self.seen[CURRENCY].example) == 1:
-            marks += sign
-        padding = f"[{marks}]*" * bool(marks and not simple)
-        return f"{padding}(?:{'|'.join(patterns)}){padding}"
-
-    def add_all(self, texts: pa.Array, date_format: str | None, *, typed: bool) -> None:
-        """Adds a column's values. One TEXT settles a column, unless it is `typed` by the user."""
-        self.add_each(texts, lambda text: self.add(text, date_format), typed=typed)
-
     def add_each(self, texts: pa.Array, add: Callable[[str], None], *, typed: bool) -> None:
-        """Calls `add` for a few values, passes over those that are like them, and so on."""
-        texts, count = texts.drop_null() if texts.null_count else texts, 0 if self.seen else 6
+        """Calls `add` for a few values, passes over those that are like them, and so on.
+
+        One TEXT settles a column, unless it is `typed` by the user.
+        """
+        texts = texts.drop_null() if texts.null_count else texts
+        count = 0 if self.seen else 6
         while len(texts) and (typed or TEXT not in self.seen):
             # From all over, since a counter gains its digits towards the end.
             some = np.linspace(0, len(texts) - 1, min(count, len(texts))).round().astype(int)
@@ -190,13 +179,11 @@ class Forms:
                 return
             texts, count = self._unexplained(texts), count * 3 or 6
             texts = texts.unique() if count > 100 else texts
-            count = max(count, _FEW * (len(texts) <= _FEW))
+            count = max(count, _FEW) if len(texts) <= _FEW else count
 
     def _unexplained(self, texts: pa.Array) -> pa.Array:
         seen = self.seen
-        sized = {
-            form: seen[form] for form in (*_POSITIONAL, *numbers.EXPONENT_FORMS) if form in seen
-        }
+        sized = {f: seen[f] for f in (*_POSITIONAL, *numbers.EXPONENT_FORMS) if f in seen}
         long = any(s.whole + s.scale > numbers.FLOAT_DIGITS for s in sized.values())
         if (long and NOT_FLOAT not in seen) or sized.keys() & numbers.EXPONENT_FORMS:
             texts = self._unlike_floats(texts, sized)
@@ -205,8 +192,8 @@ class Forms:
 
     def _unlike_floats(self, texts: pa.Array, sized: dict[str, Seen]) -> pa.Array:
         patterns = (numbers.roomy_pattern(form, *seen[1:]) for form, seen in sized.items())
-        padding = f"[{PADDING}]*" * (UNTIDY in self.seen)
-        mask = matches(texts, f"{padding}(?:{'|'.join(patterns)}){padding}")
+        padding = PADDING if UNTIDY in self.seen else ""
+        mask = matches(texts, _any_of(patterns, padding))
         known = mask.to_numpy(zero_copy_only=False).copy()
         if not known.any():
             return texts
@@ -221,6 +208,11 @@ class Forms:
         finer = scale >= max(scale.max(), places + 1)
         known[known] = (size > 0 if NOT_FLOAT in self.seen else is_float) & ~larger & ~finer
         return texts.filter(~known)
+
+
+def _any_of(patterns: Iterable[str], padding: str) -> str:
+    around = f"[{padding}]*" if padding else ""
+    return f"{around}(?:{'|'.join(patterns)}){around}"
 
 
 def matches(texts: pa.Array, pattern: str) -> pa.Array:

@@ -187,7 +187,7 @@ def _number_type(forms: Forms, settings: Spelling) -> Inferred:
         return Inferred(Column("", "FLOAT64"), why)
     if "NaN" in kinds:
         return Inferred(_STRING, why)
-    return Inferred(column, why * (column.type != "NUMERIC" or whole > 18))
+    return Inferred(column, why if column.type != "NUMERIC" or whole > 18 else "")
 
 
 def _moment_type(forms: Forms, settings: Spelling) -> Inferred:
@@ -225,7 +225,7 @@ def _order(forms: Forms, settings: Spelling) -> str:
     short = forms.seen.get("open") or forms.seen.get("last")
     lacks_format = "open" in forms.seen and not settings.order
     if short and (lacks_format or not settings.first_year):
-        more = ", and give the order, as in --date-format DD/MM/YY" * lacks_format
+        more = ", and give the order, as in --date-format DD/MM/YY" if lacks_format else ""
         raise AmbiguousError(
             f"{excerpt(short.example)} has a year of two digits. Say where the century starts, as "
             f"in --first-year 1950{more}"

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple
 
 _SPACES = "\u00a0\u202f\u2009'’"
@@ -24,10 +25,6 @@ def integer_pattern(digits: int) -> str:
     return rf"(?:0|-?[1-9]\d{{0,{max(digits - 1, 0)}}})"
 
 
-def _fraction(mark: str, scale: int) -> str:
-    return rf"(?:[{mark}]\d{{1,{scale}}})" if scale else "(?:)"
-
-
 def padded_fraction(mark: str, scale: int) -> str:
     digits = rf"\d{{1,{scale}}}" if scale else "0"
     return rf"[{mark}]{digits}0{{0,{FREE_ZEROS}}}"
@@ -37,14 +34,11 @@ def _groups(marks: str, digits: int) -> str:
     return rf"-?[1-9]\d{{0,2}}(?:[{marks}]\d{{3}}){{1,{max((digits - 1) // 3, 1)}}}"
 
 
-def _grouped(marks: str, point: str) -> Callable[[int, int], str]:
+def _grouped(marks: str, point: str, whole: int, scale: int) -> str:
+    grouped = _groups(marks + _SPACES, whole)
+    fraction = rf"(?:[{point}]\d{{1,{scale}}})"
     # An ordinary space counts only beside a fraction: 555 123 456 is a phone number.
-    return lambda whole, scale: (
-        _groups(marks + _SPACES, whole)
-        + _fraction(point, scale)
-        + "?"
-        + (f"|{_groups(' ', whole)}{_fraction(point, scale)}" if scale else "")
-    )
+    return f"{grouped}{fraction}?|{_groups(' ', whole)}{fraction}" if scale else grouped
 
 
 class NumberForm(NamedTuple):
@@ -66,8 +60,8 @@ NUMBER_FORMS = {
         ",", lambda whole, scale: f"-?{whole_part(whole)}{padded_fraction(',', scale)}"
     ),
     "1 234": NumberForm(".,", lambda whole, _: _groups(_SPACES, whole)),
-    "1,234.5": NumberForm(".", _grouped(",", ".")),
-    "1.234,5": NumberForm(",", _grouped(".", ",")),
+    "1,234.5": NumberForm(".", partial(_grouped, ",", ".")),
+    "1.234,5": NumberForm(",", partial(_grouped, ".", ",")),
 }
 EXPONENT_FORMS = {"1.5e3": ".", "1,5e3": ",", "1e3": ".,"}
 """No pattern can count their digits."""
@@ -148,10 +142,8 @@ def parse_number(text: str, separator: str) -> Decimal:
     text = bare_amount(text)[0]
     if not _NUMBER[separator].fullmatch(text):
         other = "," if separator == "." else "."
-        hint = f" with {separator!r} as its decimal separator" * bool(
-            _NUMBER[other].fullmatch(text)
-        )
-        raise ValueError(f"is not a number{hint}")
+        hint = f" with {separator!r} as its decimal separator"
+        raise ValueError("is not a number" + (hint if _NUMBER[other].fullmatch(text) else ""))
     return Decimal(re.sub(rf"[^\d{separator}eE+-]", "", text).replace(",", "."))
 
 

@@ -83,9 +83,7 @@ def profile_of(columns: Schema, file: str = "") -> Profile:
 def source_of(column: Column) -> str | None:
     """A user's code may have renamed the column and kept its metadata."""
     source = column.source_name
-    return (
-        source if source and (source == column.name or is_made_from(column.name, source)) else None
-    )
+    return source if source and is_made_from(column.name, source) else None
 
 
 def typed_profile(column: Column, first: tuple[str, int, int]) -> Profile:
@@ -95,6 +93,5 @@ def typed_profile(column: Column, first: tuple[str, int, int]) -> Profile:
         return replace(profile_of(column.fields, first[0]), first=first)
     if column.type == "NULL" or (column.untyped and not column.longest):
         return Profile(first)
-    return Profile(
-        first, types={replace(column, name="", mode="NULLABLE", source_name=None, untyped=False)}
-    )
+    scalar = replace(column, name="", mode="NULLABLE", source_name=None, untyped=False)
+    return Profile(first, types={scalar})

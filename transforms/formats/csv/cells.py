@@ -23,6 +23,14 @@ FAULT = re.compile(
 )
 _RULE = re.compile(r"[-=_+:|\s]*([-=_—─═]{2}|[~*]{3})[-=_—─═~*+:|\s]*")
 _AMOUNT = re.compile(r"[-+($€£¥ ]*\.?\d+([.,' \xa0]\d+)*([eE][-+]?\d+)?[-)%$€£¥ \xa0]*")
+_TOTAL = (
+    r"(?:(?:grand|sub|sous|zwischen|eind|net)\W?)?(?:tota+l(?:s|e|es|i|t)?|(?:ins)?gesamt\w*|summe"
+    r"|razem|celkem|összesen|toplam|yhteensä|i alt|итого?|всего|[合小总][計计]|합계|المجموع)"
+)
+_LABEL = re.compile(
+    rf"(?i)\W*(?:(?P<sure>{_TOTAL}(?: g[eé](?:n[eé])?ral)?)\W*|(?P<mean>average|avg|mean)\W*"
+    rf"|(?P<vague>(?:{_TOTAL}|sum(?:m?a)?|som|all|overall|count|trailer)(?:\W.*)?|.*\s{_TOTAL}\W*))"
+)
 _COLUMNS = 60
 """No more are looked at."""
 
@@ -46,6 +54,23 @@ class Row:
         """Of the cells that have a value."""
         return {p: k for p, cell in enumerate(self.cells[:_COLUMNS]) if (k := kind(cell))}
 
+    @cached_property
+    def names(self) -> list[str]:
+        return [cell.strip() for cell in self.cells]
+
+    @cached_property
+    def label(self) -> str | None:
+        return label_of(self.filled[0])
+
+    @property
+    def has_values(self) -> bool:
+        """Such as numbers or dates."""
+        return any(found != TEXT for found in self.kinds.values())
+
+    @property
+    def is_comment(self) -> bool:
+        return bool(COMMENT.match(self.text))
+
     @property
     def extent(self) -> int:
         """Its fields up to the last filled one."""
@@ -58,6 +83,16 @@ class Row:
     @property
     def is_spaced(self) -> bool:
         return self.extent > 1 and all(c[0] == " " for c in self.cells[1:] if c)
+
+    def at(self, place: int) -> str:
+        return self.names[place] if place < len(self.cells) else ""
+
+    def fits(self, width: int) -> bool:
+        return self.sound and self.extent <= width <= len(self.cells)
+
+    def adjoins(self, below: "Row") -> bool:
+        """No blank row is between them."""
+        return self.next_line == below.line
 
     def agreeing(self, typed: dict[int, str]) -> list[int]:
         return [place for place in typed if self.kinds.get(place) == typed[place]]
@@ -127,6 +162,12 @@ def usual_width(rows: Iterable[Row]) -> int:
     for row in rows:
         values[len(row.cells)] += len(row.filled)
     return max(values, key=values.__getitem__, default=0)
+
+
+def label_of(cell: str) -> str | None:
+    """`sure` for Total and its like, `mean`, or `vague` for what may as well be a name."""
+    found = _LABEL.fullmatch(cell[:100])
+    return found and found.lastgroup
 
 
 def kind(cell: str) -> str:

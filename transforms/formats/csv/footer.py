@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, pairwise, takewhile
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from beamload.transforms.formats.blocks import Block
-from beamload.transforms.formats.csv.cells import COMMENT, FAULT, Row, rows_of, typed_columns
+from beamload.transforms.formats.csv.cells import FAULT, Row, label_of, rows_of, typed_columns
 from beamload.transforms.formats.csv.dialect import Dialect
-from beamload.transforms.formats.csv.totals import amounts, has_own_values, label_of, proof_of_sum
+from beamload.transforms.formats.csv.totals import amounts, has_own_values, proof_of_sum
 from beamload.transforms.formats.text import HEAD_SIZE
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, plural
@@ -43,6 +43,9 @@ _SUBTOTAL = (
     "--skip-trailing-rows 0 and leave them out with --where"
 )
 _MOST_ROWS = 40
+
+Verdict = Literal["record", "footer", "doubt", "misfit", "stray"]
+"""A misfit breaks the columns' types. A stray line is part of the footer if one starts above it."""
 
 
 class Footer(NamedTuple):
@@ -81,7 +84,7 @@ class Tail:
             elif verdict == "doubt" or (verdict == "misfit" and not typed):
                 rows = next(n for n, r in enumerate(self._backwards(), 1) if r.line == row.line)
                 return Footer(count, problem=_DOUBT.format(rows))
-            elif verdict != "stray":
+            elif verdict in ("record", "misfit"):
                 break
         return found
 
@@ -96,8 +99,8 @@ class Tail:
     @cached_property
     def _kinds(self) -> dict[int, str]:
         least = min(len(self.dialect.keys), 2)
-        rows = (row for row in self._last_rows[1:] if len(row.filled) >= least)
-        return typed_columns([row for row in rows if not label_of(row.filled[0])], 0.6)
+        rows = [row for row in self._last_rows[1:] if len(row.filled) >= least and not row.label]
+        return typed_columns(rows, 0.6)
 
     def _declared(self, count: int) -> Footer:
         rows = list(islice(self._backwards(), count))
@@ -137,9 +140,8 @@ class Tail:
 
     def _filled(self) -> Iterator[Row]:
         for row in self._backwards(blanks=False):
-            if row.filled and (row.cells[0].lstrip("\ufeff"), *row.cells[1:]) not in (
-                self.dialect.headings
-            ):
+            cells = row.cells[0].lstrip("\ufeff"), *row.cells[1:]
+            if row.filled and cells not in self.dialect.headings:
                 yield row
 
     def _ends_as_usual(self) -> bool:
@@ -157,54 +159,57 @@ class Tail:
         large = [abs(float(c)) >= abs(float(a) + float(b)) for a, b, c in columns]
         return bool(looks[2][0]) or not (large and all(large))
 
-    def _judge(self, row: Row, place: int) -> str:
-        """A sure `footer`, a `doubt`, a `misfit` of the types, a `stray` line, or else data."""
-        width, text, kinds = len(self.dialect.keys), " ".join(row.filled), self._kinds
-        above, broken = self._last_rows[place + 1 :], row.breaking(kinds)
+    def _judge(self, row: Row, place: int) -> Verdict:
+        width, text = len(self.dialect.keys), " ".join(row.filled)
+        broken, agreeing = row.breaking(self._kinds), row.agreeing(self._kinds)
+        above = self._last_rows[place + 1 :]
         lone = len(row.filled) == 1 < width
         short = len(row.cells) < (self.dialect.short_width or width)
+        # What is left of a failed export is to be a reject.
         if not row.sound or (FAULT.search(text) and (short or lone)):
-            return ""
+            return "record"
         if _SURE_COUNT.fullmatch(text) and len(row.filled) == 1:
             return "footer"
         if row.is_rule and (short or re.search("[-=_—─═]{3}", text)):
             return "footer"
-        if 0 in row.agreeing(kinds):
-            return ""
-        gaps = [upper.next_line < lower.line for lower, upper in pairwise([row, *above[:2]])]
-        signs = (0 in broken) + (gaps == [True, False])
-        label, odd = label_of(row.filled[0]), 0 in broken or short
-        if (odd or lone) and (_REMARK.match(text) or (COMMENT.match(row.text) and " " in text)):
+        if 0 in agreeing:
+            return "record"
+        adjoining = [upper.adjoins(lower) for lower, upper in pairwise([row, *above[:2]])]
+        signs = (0 in broken) + (adjoining == [False, True])
+        odd, is_total = 0 in broken or short, row.label == "sure"
+        if (odd or lone) and (_REMARK.match(text) or (row.is_comment and " " in text)):
             return "footer"
         if (odd or (lone and signs)) and _TERSE_REMARK.match(text):
             return "footer"
-        if odd and label and (label == "sure" or broken) and (short or self._is_marked(row)):
+        if odd and (is_total or (row.label and broken)) and (short or self._is_marked(row)):
             return "footer"
-        if not short and (verdict := self._total(row, place)):
+        if not short and (verdict := self._by_amounts(row, place)):
             return verdict
-        if odd and label == "sure" and not any(label_of(other.cells[0]) for other in above):
+        if odd and is_total and not any(label_of(other.cells[0]) for other in above):
             return "doubt"
-        if len(row.filled) <= 2 and (short or lone) and not row.agreeing(kinds):
-            if signs and len(text.split()) + signs > 3:
-                return "footer"
-            if not (short or broken) and width > 2 and _is_unlike(text, above):
-                return "doubt"
-            return "misfit" if broken and not short else "stray"
-        misfit = len(broken) > 1 and len(above) > 1 and not row.agreeing(kinds)
-        return "misfit" if misfit and len(row.cells) == width else ""
+        if agreeing:
+            return "record"
+        if len(row.filled) > 2 or not (short or lone):
+            misfit = len(broken) > 1 and len(above) > 1 and len(row.cells) == width
+            return "misfit" if misfit else "record"
+        if signs and len(text.split()) + signs > 3:
+            return "footer"
+        if not short and broken:
+            return "misfit"
+        return "doubt" if not short and width > 2 and _is_unlike(text, above) else "stray"
 
-    def _total(self, row: Row, place: int) -> str:
+    def _by_amounts(self, row: Row, place: int) -> Verdict | None:
         """Holds the row's numbers against those above, as far as these are at hand."""
-        label, marked = label_of(row.filled[0]), self._is_marked(row)
+        label, marked = row.label, self._is_marked(row)
         nearest = amounts(row, self._last_rows[place + 1 : place + 9])
         small = sum(min(values) >= 0 and total < sum(values) - 0.005 for total, values in nearest)
-        if not (label or marked) and small * 2 >= len(nearest) + bool(nearest):
-            return ""
+        if not (label or marked) and (not nearest or small * 2 > len(nearest)):
+            return None
         above = (self._all_rows if self.whole else self._last_rows)[place + 1 :]
         records = [r for r in above if len(r.cells) == len(row.cells) and not self._is_marked(r)]
         proof = max(proof_of_sum(row, records), proof_of_sum(row, above)) if self.whole else 0
         if proof >= (1 if marked and label == "sure" else 3 if marked else 4):
-            return "footer" if marked or label else "doubt" * (len(records) > 2)
+            return "footer" if marked or label else "doubt" if len(records) > 2 else None
         if proof and (marked or label == "sure"):
             return "doubt"
         sparse = all(len(other.filled) > len(row.filled) for other in records)
@@ -216,17 +221,17 @@ class Tail:
             ample = (marked or label or sparse) and total >= sum(map(abs, values)) > 0
             if large or mean or (ample and not self.whole):
                 return "doubt"
-        return "doubt" * bool(marked and label and proof_of_sum(row, self._group(above)))
+        return "doubt" if marked and label and self._sums_group(row, above) else None
 
     def _is_marked(self, row: Row) -> bool:
         """It has a total's label, or lacks a record's, and has nothing else but numbers."""
         first, rows = row.cells[0].strip(), self._last_rows
         blank = not first and sum(bool(other.cells[0].strip()) for other in rows) * 2 > len(rows)
-        odd = blank or label_of(row.filled[0]) or (0 in self._kinds and row.breaking({0: ""}))
+        odd = blank or row.label or 0 in row.breaking(self._kinds)
         return bool(odd) and not has_own_values(row, rows[-1])
 
-    def _group(self, above: list[Row]) -> list[Row]:
-        return list(takewhile(lambda row: not self._is_marked(row), above))
+    def _sums_group(self, row: Row, above: list[Row]) -> bool:
+        return proof_of_sum(row, list(takewhile(lambda r: not self._is_marked(r), above))) > 0
 
     def _subtotal(self, place: int) -> Row | None:
         """The first row that sums its group, if the row at this place has records below that."""
@@ -235,7 +240,7 @@ class Tail:
             return None
         for at, (below, row) in enumerate(pairwise(rows), 2):
             between = self._is_marked(row) and not self._is_marked(below) and not below.is_rule
-            found = row if between and proof_of_sum(row, self._group(rows[at:])) else found
+            found = row if between and self._sums_group(row, rows[at:]) else found
         return found
 
 

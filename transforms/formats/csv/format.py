@@ -18,7 +18,7 @@ from beamload.transforms.formats.base import (
     Scan,
     Skipped,
 )
-from beamload.transforms.formats.blocks import Block, joined, until
+from beamload.transforms.formats.blocks import Block, until
 from beamload.transforms.formats.csv.dialect import DELIMITERS, Dialect
 from beamload.transforms.formats.csv.footer import Footer, Tail, tail_size
 from beamload.transforms.formats.csv.grammar import Grammar
@@ -27,7 +27,7 @@ from beamload.transforms.formats.csv.parser import parse
 from beamload.transforms.formats.csv.profile import CsvProfiler
 from beamload.transforms.formats.csv.records import Splitter
 from beamload.transforms.formats.csv.tidying import tidy
-from beamload.transforms.formats.text import HEAD_SIZE, Text, next_line_start
+from beamload.transforms.formats.text import HEAD_SIZE, Text, next_line_start, peek
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.tally import Tally
 from beamload.transforms.schema.binding import Rule
@@ -105,6 +105,8 @@ class Csv(Format):
         return DELIMITERS.get(self.dialect.delimiter, repr(self.dialect.delimiter))
 
     def scan(self, inputs: Iterable[Input], context: Context) -> Scan:
+        if not self.dialect.keys:
+            return Scan()
         inputs = iter(inputs)
         source = next(inputs)
         if source.part.line is None:
@@ -112,8 +114,6 @@ class Csv(Format):
         part = source.part
         profiler = CsvProfiler(self.dialect, context, part.file.uri)
         scan = Scan({self.dialect.keys: profiler.profile}, first=part.start)
-        if not self.dialect.keys:
-            return Scan()
         scan.decimal_commas = self.dialect.delimiter == ";"
         first_line = (part.line or 1) if part.start else 1
         scan.lines = 0 if part.start else self.dialect.data_line - 1
@@ -122,12 +122,11 @@ class Csv(Format):
             scan.next = max(part.start, self.text.mark + self.dialect.data_start)
         records, footers = 0, Tally()
 
-        def noted() -> Iterator[Input]:
-            for each in chain([source], inputs):
-                scan.columns[each.part.file.uri] = self.dialect.keys
-                yield each
+        def lines(each: Input) -> Iterator[Block]:
+            scan.columns[each.part.file.uri] = self.dialect.keys
+            return self._above_footer(each, context, footers)
 
-        blocks = self._blocks(noted(), context, footers)
+        blocks = self.text.blocks(chain([source], inputs), lines)
         for found in self._splitter(end, context).records(blocks, profiler.pattern):
             scan.records = records = records + len(found.block) + found.blank
             scan.next, scan.lines = found.end, found.end_line - first_line
@@ -147,17 +146,17 @@ class Csv(Format):
     ) -> Iterator[Decoded | Skipped]:
         if not self.dialect.keys:
             return
-        inputs = iter(inputs)
-        source = next(inputs)
+        source, inputs = peek(inputs)
         end = self.text.end_of(source.part)
-        inputs, splitter = chain([source], inputs), self._splitter(end, context)
+        splitter = self._splitter(end, context)
         if regular:
-            lines = self._blocks(inputs, context, None)
+            lines = self.text.blocks(inputs, self._lines)
             for block in splitter.regular(lines) if self.dialect.line_breaks else until(lines, end):
                 yield self._decode(block, block, rules, context)
             return
         grammar, pattern = splitter.grammar, splitter.grammar.record()
-        for found in splitter.records(self._blocks(inputs, context, Tally()), lambda _: pattern):
+        lines = self.text.blocks(inputs, lambda each: self._above_footer(each, context, Tally()))
+        for found in splitter.records(lines, lambda _: pattern):
             block = found.block
             fitting = found.fitting if pattern else grammar.has_width(block) & block.is_utf8()
             odd = block.filter(~fitting)
@@ -183,26 +182,14 @@ class Csv(Format):
     def _splitter(self, end: int | None, context: Context) -> Splitter:
         return Splitter(Grammar(self.dialect), end, "quote" in context.options.model_fields_set)
 
-    def _blocks(
-        self, inputs: Iterable[Input], context: Context, footers: Tally | None
-    ) -> Iterator[Block]:
-        """The lines under each file's header, small files joined.
-
-        Given `footers` to note them in, it leaves these out.
-        """
-        inputs = iter(inputs)
-        source = next(inputs)
-        if self.text.end_of(source.part) is not None:
-            return self._range(source, context, footers) if footers else self._lines(source)
-        files = (
-            self._file(whole, context, footers) if footers else self._lines(whole)
-            for whole in chain([source], inputs)
-        )
-        return joined(chain.from_iterable(files))
-
     def _lines(self, source: Input) -> Iterator[Block]:
+        """Those under the header."""
         lines = self.text.lines(source, self.dialect.data_start, self.dialect.data_line)
         return filter(None, self.dialect.masked_lines(lines)) if self.dialect.masks else lines
+
+    def _above_footer(self, source: Input, context: Context, tally: Tally) -> Iterator[Block]:
+        lines = self._file if self.text.end_of(source.part) is None else self._range
+        return lines(source, context, tally)
 
     def _file(self, source: Input, context: Context, tally: Tally) -> Iterator[Block]:
         """Holds the last lines back until the end shows."""
@@ -253,13 +240,12 @@ class Csv(Format):
 
     def _guess_start(self, source: Input, context: Context) -> Input:
         start = next_line_start(source)
-        peek = source._replace(part=replace(source.part, start=start, end=start + HEAD_SIZE))
-        if lines := next(self._lines(peek), None):
+        head = source._replace(part=replace(source.part, start=start, end=start + HEAD_SIZE))
+        if lines := next(self._lines(head), None):
             grammar = Grammar(self.dialect)
             inside = grammar.starts_inside_quotes(lines)
             some = lines.filter(~grammar.blanks(lines)).slice(0, _DOUBTFUL_LINES)
-            whole_lines = not some.odd_before(ord(self.dialect.quote or "\xff")).any()
-            doubtful = not inside and whole_lines and len(some) == _DOUBTFUL_LINES
+            doubtful = not inside and len(grammar.paired_starts(some)) == _DOUBTFUL_LINES + 1
             if doubtful and not len(tidy(grammar, some, context.options)[0]):
                 # Most likely all of it is in one value. If not, it is scanned again.
                 raise LoadError(f"{source.part.file.uri} has no record after byte {start}.")

@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from beamload.transforms.formats.blocks import LINE_END, Block, literal, places_of
+from beamload.transforms.formats.blocks import LINE_END, Block, literal
 from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.records.origins import Indices
 from beamload.transforms.records.rejects import Originals
@@ -20,41 +19,26 @@ WIDEST_PATTERN = 256
 _HEADING_CELLS = 50
 
 
-@dataclass(frozen=True)
 class Grammar:
     """A quote counts only at the start of a field, as in `5" disk`."""
 
-    dialect: Dialect
-
-    @property
-    def separator(self) -> str:
-        return rf"\x{ord(self.dialect.separator):02x}"
-
-    @property
-    def quote(self) -> str:
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
         # No UTF-8 has the byte FF.
-        return rf"\x{ord(self.dialect.quote or chr(255)):02x}"
+        self._quote_byte = ord(dialect.quote or "\xff")
+        self.quote = quote = rf"\x{self._quote_byte:02x}"
+        self.separator = rf"\x{ord(dialect.separator):02x}"
+        self.stops = rf"{self.separator}\r\n"
+        self.padding = " *" if dialect.padded else ""
+        self.opening = self.padding + quote
+        self.quoted_rest = f"(?:[^{quote}]|{quote}{quote})*"
+        self.bare = f"{self.padding}(?:[^{quote}{self.padding[:1]}{self.stops}][^{self.stops}]*)?"
+        self.field = f"(?:{self.opening}{self.quoted_rest}{quote}|{self.bare})"
+        self.fields = f"{self.field}(?:{self.separator}{self.field})*"
+        self.any_record = self.fields + LINE_END
 
-    @property
-    def quoted_rest(self) -> str:
-        return f"(?:[^{self.quote}]|{self.quote}{self.quote})*"
-
-    @property
-    def opening(self) -> str:
-        return " *" * self.dialect.padded + self.quote
-
-    @property
-    def bare(self) -> str:
-        space, stop = " " * self.dialect.padded, rf"{self.separator}\r\n"
-        return f"{' *' * self.dialect.padded}(?:[^{self.quote}{space}{stop}][^{stop}]*)?"
-
-    @property
-    def field(self) -> str:
-        return f"(?:{self.opening}{self.quoted_rest}{self.quote}|{self.bare})"
-
-    @property
-    def any_record(self) -> str:
-        return f"{self.field}(?:{self.separator}{self.field})*{LINE_END}"
+    def has_quotes(self, block: Block) -> bool:
+        return bool(self.dialect.quote) and self._quote_byte in bytes(block.content)
 
     def blanks(self, block: Block) -> Any:
         """Mask of the records with nothing but separators and spaces."""
@@ -126,7 +110,7 @@ class Grammar:
         options = [bare, quoted and f"{self.quote}{quoted}{self.quote}"]
         options += (literal(word.encode()) for word in words if syntax.isdisjoint(word))
         options.append(self.quote * 2 * self.dialect.quotes_nulls)
-        return f"{' *' * self.dialect.padded}(?:{'|'.join(filter(None, options))})?"
+        return f"{self.padding}(?:{'|'.join(filter(None, options))})?"
 
     def unbroken(self, pattern: str) -> str:
         """The same, for records of one line."""
@@ -134,16 +118,15 @@ class Grammar:
 
     def paired(self, pattern: str) -> str:
         """The same, for records whose only quotes are those of fields."""
-        return pattern.replace(self.bare, rf"[^{self.quote}{self.separator}\r\n]*")
+        return pattern.replace(self.bare, f"[^{self.quote}{self.stops}]*")
 
     def paired_starts(self, lines: Block) -> Indices:
         """The lines that start a record, and the last one's end, if all quotes are of fields."""
-        return np.flatnonzero(~lines.odd_before(ord(self.dialect.quote or "\xff")))
+        return np.flatnonzero(lines.count_before(self._quote_byte) & 1 == 0)
 
     def has_width(self, block: Block) -> Any:
         """Mask of the sound records that have the header's fields, however many these are."""
-        dialect, content = self.dialect, block.content
-        quoted = dialect.quote and dialect.quote.encode() in bytes(content)
+        dialect, quoted = self.dialect, self.has_quotes(block)
         if quoted and (whole := self.record()):
             return block.matches(whole)
         sound, counts = np.ones(len(block), bool), block.count_before(ord(dialect.separator))
@@ -151,9 +134,9 @@ class Grammar:
             # One stray quote would spoil the count for the others.
             if not block.matches(self.paired(self.any_record)).all():
                 return ~sound
-            marks, quotes = (
-                places_of(c.encode(), content) for c in (dialect.separator, dialect.quote)
-            )
+            codes = np.frombuffer(block.content, np.uint8)
+            marks = np.flatnonzero(codes == ord(dialect.separator))
+            quotes = np.flatnonzero(codes == self._quote_byte)
             marks = marks[np.searchsorted(quotes, marks) % 2 == 0]
             counts = np.searchsorted(marks, block.offsets - block.offsets[0])
         if dialect.trailing:
@@ -163,10 +146,8 @@ class Grammar:
     def unpadded(self, block: Block) -> Block:
         """Sound records without the spaces that start their fields."""
         mark, texts = self.dialect.separator.encode(), block.records
-        data = bytes(block.content)
         indented = (block.first_bytes == ord(" ")).any()
-        quoted = self.dialect.quote and self.dialect.quote.encode() in data
-        if not (indented or quoted or mark + b"  " in data):
+        if not (indented or self.has_quotes(block) or mark + b"  " in bytes(block.content)):
             return Block.of(pc.replace_substring(texts, mark + b" ", mark), block.origins)
         value = f"{self.quote}{self.quoted_rest}{self.quote}|[^{self.separator}]*"
         led = pc.binary_join_element_wise(b"", texts, mark)
@@ -179,17 +160,11 @@ class Grammar:
     def starts_inside_quotes(self, lines: Block) -> int:
         """How many of the first lines seem to belong to a record from before. Only a guess."""
         whole = self.record()
-        if (
-            not self.dialect.quote
-            or not len(lines)
-            or (whole and lines.slice(0, 1).matches(whole)[0])
-        ):
+        if not self.has_quotes(lines) or (whole and lines.slice(0, 1).matches(whole)[0]):
             return 0
-        counts = pc.count_substring(lines.records, self.dialect.quote).to_numpy()
-        odd = np.flatnonzero(counts % 2)
+        odd = np.flatnonzero(lines.count_before(self._quote_byte) & 1)
         if not len(odd):
             return 0
+        count = int(odd[0])
         closing = f"{self.quoted_rest}{self.quote}(?:{self.separator}{self.field})*{LINE_END}"
-        return (
-            int(odd[0]) + 1 if lines.slice(int(odd[0]), int(odd[0]) + 1).matches(closing)[0] else 0
-        )
+        return count if lines.slice(count - 1, count).matches(closing)[0] else 0

@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise, takewhile
+from itertools import accumulate, pairwise, takewhile
 
 from beamload.transforms.formats.csv.cells import (
-    COMMENT,
     FAULT,
     NUMBER,
     YEAR,
@@ -15,7 +14,7 @@ from beamload.transforms.formats.csv.cells import (
     typed_columns,
     usual_width,
 )
-from beamload.transforms.formats.csv.totals import amounts, has_own_values, label_of, proof_of_sum
+from beamload.transforms.formats.csv.totals import amounts, has_own_values, proof_of_sum
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import excerpt, plural
 from beamload.transforms.schema.forms import TEXT
@@ -56,45 +55,53 @@ class Header:
         self.notes.append(note)
 
 
-def find_header(rows: Sequence[Row], options: ReadOptions, known: Sequence[str]) -> Header:
+def find_header(rows: list[Row], options: ReadOptions, known: Sequence[str]) -> Header:
     """`known` are the names of the columns that are expected."""
-    skip = options.skip_leading_rows
-    filled = [row for row in rows if row.filled]
-    if options.no_header or skip == 0:
-        body = [row for row in rows[skip or 0 :] if row.filled]
-        names = list(known) or [""] * (len(body[0].cells) if body else 0)
-        return Header(names, list(rows[: skip or 0]), body)
-    if skip:
-        if skip > len(rows):
-            return Header([], list(rows), [])
-        body = [row for row in rows[skip:] if row.filled]
-        return _under_rules(Header(_names(rows[skip - 1]), list(rows[:skip]), body, rows[skip - 1]))
-    table = [row for row in filled if not row.is_rule] or filled
+    if options.skip_leading_rows is None and not options.no_header:
+        return _detected([row for row in rows if row.filled], known)
+    skip = options.skip_leading_rows or 0
+    above, body = rows[:skip], [row for row in rows[skip:] if row.filled]
+    if options.no_header or not skip:
+        return Header(list(known) or [""] * (len(body[0].cells) if body else 0), above, body)
+    if len(above) < skip:
+        return Header([], above, [])
+    header = Header(above[-1].names, above, body, above[-1])
+    _skip_rules(header)
+    return header
+
+
+def _detected(rows: list[Row], known: Sequence[str]) -> Header:
+    """Passes over titles, asks whether the next row is data, and takes in what belongs to it."""
+    table = [row for row in rows if not row.is_rule] or rows
     if not table:
         return Header([], [], [])
     keys = set(map(name_key, known))
-    whole = len(table[0].filled) > 1 and keys.issuperset(map(name_key, table[0].filled[:9]))
-    place, problem = (0, "") if whole else _table_start(table)
-    top, below, titles = table[place], table[place + 1 :], table[:place]
-    at = filled.index(top)
-    header = Header(_names(top), filled[: at + 1], filled[at + 1 :], top, problem=problem)
-    if place:
+    expected = len(table[0].filled) > 1 and keys.issuperset(map(name_key, table[0].filled[:9]))
+    place, problem = (0, "") if expected else _table_start(table)
+    titles, top, below = table[:place], table[place], table[place + 1 :]
+    end = rows.index(top) + 1
+    header = Header(top.names, rows[:end], rows[end:], top, problem=problem)
+    if titles:
         header.notes.append(
             f"skipped {plural(place, 'row')} of title above the table on line {top.line + 1}."
         )
     named = not keys.isdisjoint(map(name_key, top.filled[:9]))
-    if not named and _is_message(table):
-        header.problem = (
-            f"line {table[0].line + 1}: {excerpt(table[0].text.strip())} looks like an error "
-            "message, not the data. Fetch the file again, or pass --skip-leading-rows "
-            f"{top.line + 1} if it is a table"
-        )
-        return header
-    if not named and (value := _value_in(top, below)):
-        return _headless(header, value, known)
-    if not named and (value := _doubtful_name(top, below)):
-        header.problem = _like_data(top, value)
-    header = _under_total(_under_rules(_further_rows(_under_rules(header), named=named)))
+    if not named:
+        if _is_message(table):
+            header.problem = (
+                f"line {table[0].line + 1}: {excerpt(table[0].text.strip())} looks like an error "
+                "message, not the data. Fetch the file again, or pass --skip-leading-rows "
+                f"{top.line + 1} if it is a table"
+            )
+            return header
+        if value := _value_in(top, below):
+            return _headless(header, value, known)
+        if value := _doubtful_name(top, below):
+            header.problem = _like_data(top, value)
+    _skip_rules(header)
+    _take_rows_of_words(header, top, named=named)
+    _skip_rules(header)
+    _skip_total(header)
     if start := _other_table(titles, header):
         header.problem = (
             f"line {start.line + 1} seems to start a second table. Save each in a file of its own, "
@@ -120,118 +127,119 @@ def _is_message(rows: list[Row]) -> bool:
 
 def _other_table(titles: list[Row], header: Header) -> Row | None:
     """The header of a second table, if the titles are a first or a blank row sets one off."""
-    own = list(map(str.casefold, header.names))
-    counts = Counter(len(row.filled) for row in titles if not COMMENT.match(row.text))
+    counts = Counter(len(row.filled) for row in titles if not row.is_comment)
     if any(width > 2 and count > 4 for width, count in counts.items()):
         return header.row
-    body = [row for row in header.body if list(map(str.casefold, _names(row))) != own]
+    own = list(map(str.casefold, header.names))
+    body = [row for row in header.body if list(map(str.casefold, row.names)) != own]
     typed = typed_columns(body[:3], 1)
     for before, row, after in zip(body[1:], body[2:], body[3:], strict=False):
-        set_off = before.next_line < row.line and row.next_line == after.line
-        names = set_off and len(row.cells) == len(header.names) and not _has_values(row)
+        set_off = not before.adjoins(row) and row.adjoins(after)
+        names = set_off and len(row.cells) == len(own) and not row.has_values
         if names and row.breaking(typed) and _is_complete(row, typed) and after.agreeing(typed):
             return row
     return None
 
 
-def _under_total(header: Header) -> Header:
+def _skip_total(header: Header) -> None:
     """Some reports put their total first."""
-    row = header.body[0] if len(header.body) > 1 else None
-    if row and label_of(row.filled[0]) == "sure" and not has_own_values(row, header.body[-1]):
-        records = [other for other in header.body if not label_of(other.filled[0])]
+    body = header.body
+    if len(body) > 1 and body[0].label == "sure" and not has_own_values(body[0], body[-1]):
+        row, records = body[0], [other for other in body if not other.label]
         # Of a long file only the first rows are at hand.
         ample = [total >= sum(values) > 0 for total, values in amounts(row, records)]
         sums = proof_of_sum(row, records) > 2 or (len(records) > 50 and ample and all(ample))
         if sums or 0 in row.breaking(typed_columns(records, 1)):
             header.skip(1, f"skipped the total on line {row.line + 1}.")
-    return header
 
 
-def _names(row: Row) -> list[str]:
-    return [cell.strip() for cell in row.cells]
-
-
-def _under_rules(header: Header) -> Header:
+def _skip_rules(header: Header) -> None:
     if rules := list(takewhile(lambda row: row.is_rule, header.body)):
         header.skip(len(rules), f"skipped the dashes on line {rules[0].line + 1}.")
-    return header
 
 
 def _table_start(rows: list[Row]) -> tuple[int, str]:
-    """Passes over the rows that are unlike the table, if what follows is plainly its start."""
-    width = usual_width(row for row in rows if not COMMENT.match(row.text)) or usual_width(rows)
-    widest = max((len(row.filled) for row in rows if len(row.cells) == width), default=0)
+    """Passes over the rows that are unlike the table, if what follows is plainly its start.
+
+    Gives the place of its first row, and any problem.
+    """
+    width = usual_width(row for row in rows if not row.is_comment) or usual_width(rows)
+    widest = max(len(row.filled) for row in rows if len(row.cells) == width)
 
     def narrow(row: Row) -> bool:
         count = len(row.filled)
-        lacks_first = count == widest - 1 and not row.cells[0].strip()
+        lacks_first = count == widest - 1 and not row.at(0)
         return count < widest and count <= max(2, widest / 2) and not lacks_first
 
     def unlike(row: Row, following: Row) -> bool:
         # Records such as `#12,x` and `#tag,5` have the table's width and no space.
         worded = len(row.cells) != width or re.match(r"\W\W?\s|##", row.text)
-        if COMMENT.match(row.text) and worded and (row.is_spaced or COMMENT.match(following.text)):
+        if row.is_comment and worded and (row.is_spaced or following.is_comment):
             return True
-        other_width = len(row.cells) < min(width, widest) or row.extent > width
-        setting = row.cells[0].endswith(":") and _has_values(row)
+        other_width = len(row.cells) < widest or row.extent > width
+        setting = row.cells[0].endswith(":") and row.has_values
         return narrow(row) or other_width or setting or (width == 1 and row.text.startswith("# "))
 
     place = len(list(takewhile(lambda pair: unlike(*pair), pairwise(rows))))
-    if widest <= 2 or _has_values(rows[0]):
+    if widest <= 2 or rows[0].has_values:
         place = _after_settings(rows) or place
     if not place:
         return 0, ""
     above, row, below = rows[:place], rows[place], rows[place + 1 :]
-    last, typed = above[-1], typed_columns(below)
-    set_off, comment = last.next_line < row.line, bool(COMMENT.match(last.text))
-    sparse = place > 1 and not (set_off or comment) and sum(map(narrow, below)) * 2 > len(below)
+    first, last, typed = above[0], above[-1], typed_columns(below)
+    set_off = not last.adjoins(row)
+    apart = set_off or last.is_comment
+    last_has_names = len(last.cells) == width and len(last.filled) > 1
+    # In a table with many empty cells, narrow rows are records too.
+    sparse = place > 1 and not apart and sum(map(narrow, below)) * 2 > len(below)
     if sparse and any(len(other.agreeing(typed)) == len(typed) for other in above):
         return _sparse_start(above), ""
+    # The row is data: its header is a comment, or is missing, or is narrow.
     if _value_in(row, below):
-        if comment and len(last.cells) == width and len(last.filled) > 1:
-            return place - 1, ""
-        return place if comment or (set_off and len(last.filled) == 1) else _sparse_start(above), ""
+        if last.is_comment:
+            return place - 1 if last_has_names else place, ""
+        return place if set_off and len(last.filled) == 1 else _sparse_start(above), ""
+    # The row has names, which may need the labels of groups above them.
     if row.breaking(typed):
-        groups = len(last.filled) > 1 and len(last.cells) == width and not (set_off or comment)
-        return place - (groups and not (row.cells[0] and _is_complete(row, typed))), ""
-    title = len(above[0].filled) == 1 or (above[0].is_spaced and not row.is_spaced)
-    worded = len(last.cells) > 1 or " " in above[0].filled[0]
-    close = len(below) > 1 and below[0].next_line == below[1].line
-    sure = comment or (set_off and close and len(row.filled) == widest)
+        groups = last_has_names and not apart and not (row.cells[0] and _is_complete(row, typed))
+        return place - 1 if groups else place, ""
+    # All is text, so only the shape can tell.
+    title = len(first.filled) == 1 or (first.is_spaced and not row.is_spaced)
+    worded = len(last.cells) > 1 or " " in first.filled[0]
+    close = len(below) > 1 and below[0].adjoins(below[1])
+    sure = last.is_comment or (set_off and close and len(row.filled) == widest)
     if sure or (narrow(last) and (set_off or (title and worded and widest > 2 and below))):
         return place, ""
     like_title = len(last.filled) * 2 <= widest or last.cells[0].endswith(":")
     if below and len(last.cells) == width and like_title:
-        return 0, _either(above[0], row)
+        return 0, _either(first, row)
     return _sparse_start(above), ""
 
 
 def _after_settings(rows: list[Row]) -> int:
     """Names and values above a table may have its width, but a blank row sets them off."""
     for place, row in enumerate(rows[1:-1][:_MOST_SETTINGS], 1):
-        if rows[place - 1].next_line < row.line and row.cells != rows[0].cells:
-            above, typed = rows[:place], typed_columns(rows[place + 1 :])
-            broken = row.breaking(typed)
-            if not typed:
-                # Over text alone, the rows above must look like no part of it.
-                odd = (len(r.filled) < len(row.filled) or _has_values(r) for r in above)
-                return place * (all(odd) and place < 4 and rows[place + 1].line == row.next_line)
-            # Or is it a second table, or units under a header?
-            data = place > 1 and rows[0].extent > 1 and all(r.agreeing(typed) for r in above[1:])
-            units = all(_UNIT.fullmatch(row.cells[p].strip()) for p in broken)
-            return place * (len(broken) == len(typed) and not data and not units)
+        if not rows[place - 1].adjoins(row) and row.cells != rows[0].cells:
+            return place if _are_settings(rows[:place], row, rows[place + 1 :]) else 0
     return 0
 
 
-def _has_values(row: Row) -> bool:
-    return bool(set(row.kinds.values()) - {TEXT})
+def _are_settings(above: list[Row], header: Row, below: list[Row]) -> bool:
+    typed = typed_columns(below)
+    if not typed:
+        # Over text alone, the rows above must look like no part of it.
+        odd = all(len(row.filled) < len(header.filled) or row.has_values for row in above)
+        return odd and len(above) < 4 and header.adjoins(below[0])
+    # Or is it a second table, or units under a header?
+    data = len(above) > 1 and above[0].extent > 1 and all(r.agreeing(typed) for r in above[1:])
+    units = all(_UNIT.fullmatch(header.at(place)) for place in typed)
+    return len(header.breaking(typed)) == len(typed) and not data and not units
 
 
 def _sparse_start(rows: list[Row]) -> int:
     """Narrow rows that lead straight into the data start with its header, under any title."""
-    return next((place for place, row in enumerate(rows) if len(row.filled) > 1), 0) * all(
-        TEXT in row.kinds.values() for row in rows[:2]
-    )
+    worded = all(TEXT in row.kinds.values() for row in rows[:2])
+    return next((place for place, row in enumerate(rows) if worded and len(row.filled) > 1), 0)
 
 
 def _either(first: Row, second: Row) -> str:
@@ -251,7 +259,7 @@ def _like_data(row: Row, value: str) -> str:
 
 def _is_complete(row: Row, typed: dict[int, str]) -> bool:
     """It gives each column a name of its own."""
-    named = all(place < len(row.cells) and row.cells[place].strip() for place in typed if place)
+    named = all(row.at(place) for place in typed if place)
     return named and len(set(row.filled)) == len(row.filled)
 
 
@@ -266,11 +274,11 @@ def _value_in(row: Row, below: list[Row]) -> str:
     if _counts_up(row) and below and not any(o.filled[-1].isdigit() for o in below[:8]):
         return ""
     for place in row.agreeing(typed):
-        years = below and all(map(YEAR.fullmatch, _column(below[:8], place)))
+        years = below and all(YEAR.fullmatch(other.at(place)) for other in below[:8])
         if years or not YEAR.fullmatch(row.cells[place]):
             return row.cells[place]
     for place in row.kinds if below else ():
-        found = map(_IDENTIFIER.fullmatch, _column([row, *below[:8]], place))
+        found = (_IDENTIFIER.fullmatch(other.at(place)) for other in [row, *below[:8]])
         if (forms := {match and match.lastgroup for match in found}) != {None} and len(forms) == 1:
             return row.cells[place]
     return ""
@@ -281,97 +289,90 @@ def _doubtful_name(row: Row, below: list[Row]) -> str:
     typed = typed_columns(below, 1)
     if 0 in row.agreeing(typed) and not YEAR.fullmatch(row.cells[0]) and not _counts_up(row):
         return row.cells[0]
+    if row.breaking(typed):
+        return ""
     # A header may come again, but not time after time.
-    others = [
-        b for a, b in pairwise([row, *below[:20]]) if b.cells != row.cells or a.cells == b.cells
-    ]
-    cells = [] if row.breaking(typed) else row.cells[:60]
-    counts = [_column(others, p).count(cell) if cell else 0 for p, cell in enumerate(cells)]
+    rows, cells = [row, *below[:20]], row.cells[:60]
+    others = [b for a, b in pairwise(rows) if b.cells != row.cells or a.cells == b.cells]
+    counts = [sum(o.at(p) == cell for o in others) if cell else 0 for p, cell in enumerate(cells)]
     # One column may well be named after one of its values.
-    if counts and max(counts) > 1 and counts.count(0) * 2 <= len(counts):
+    if max(counts) > 1 and counts.count(0) * 2 <= len(counts):
         return cells[counts.index(max(counts))]
-    nulls = (
-        cells[p] for p in typed if p < len(cells) and cells[p] in ("NULL", "\\N", "N/A", "n/a")
-    )
-    return next(nulls, "")
-
-
-def _column(rows: list[Row], place: int) -> list[str]:
-    return ["".join(row.cells[place : place + 1]).strip() for row in rows]
+    nulls = ("NULL", "\\N", "N/A", "n/a")
+    return next((cells[p] for p in typed if p < len(cells) and cells[p] in nulls), "")
 
 
 def _counts_up(row: Row) -> bool:
     """Like `size,36,38,40` or `0,1,2`."""
     labelled = row.kinds.get(0) != NUMBER
-    cells = row.filled[labelled and bool(row.cells[0].strip()) :]
+    cells = row.filled[1:] if labelled and row.at(0) else row.filled
     if not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells) or len(cells) < 2:
         return False
     steps = {int(b) - int(a) for a, b in pairwise(cells)}
-    counts = steps == {1} and (cells[0] == "0" or not row.cells[0].strip())
+    counts = steps == {1} and (cells[0] == "0" or not row.at(0))
     return counts or (labelled and len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
 
 
 def _headless(header: Header, value: str, known: Sequence[str]) -> Header:
-    row = header.above.pop()
-    where = f"line {row.line + 1}"
-    header.problem = ""
-    if not all(re.fullmatch(r"column_\d+", name) for name in known) or _counts_up(row):
-        header.problem = _like_data(row, value)
-    typed = typed_columns(header.body[1:], 1)
-    if len(typed) > 1 and len(set(header.body[0].filled)) == len(header.body[0].cells):
-        names = len(header.body[0].breaking(typed)) == len(typed)
-        header.problem = _either(row, header.body[0]) if names else header.problem
-    header.notes.append(
-        f"{where} is data, so the columns are column_1, …. Name them with --no-header and --schema."
+    """Makes data of the header's row, in which this value was found."""
+    *titles, row = header.above
+    body, typed, problem = header.body, typed_columns(header.body[1:], 1), ""
+    distinct = len(typed) > 1 and len(set(body[0].filled)) == len(body[0].cells)
+    if distinct and len(body[0].breaking(typed)) == len(typed):
+        problem = _either(row, body[0])
+    elif _counts_up(row) or not all(re.fullmatch(r"column_\d+", name) for name in known):
+        problem = _like_data(row, value)
+    note = (
+        f"line {row.line + 1} is data, so the columns are column_1, …. Name them with --no-header "
+        "and --schema."
     )
-    header.body.insert(0, row)
-    header.names, header.row = [""] * max(row.extent, usual_width(header.body)), None
-    return header
+    names = [""] * max(row.extent, usual_width([row, *body]))
+    return Header(names, titles, [row, *body], None, [*header.notes, note], problem)
 
 
-def _further_rows(header: Header, *, named: bool) -> Header:
-    """Takes in the rows of words between the header and the values: more names, or units."""
-    top = header.above[0] if header.row is None else header.row
-    above = [_names(row) for row in header.above]
-    body = [row for row in header.body[:20] if _names(row) not in above and not row.is_rule]
-    words = list(takewhile(lambda row: not _has_values(row), body[:3]))
+def _take_rows_of_words(header: Header, top: Row, *, named: bool) -> None:
+    """Those between the header, which is `top` so far, and the values: more names, or units."""
+    above = [row.names for row in header.above]
+    body = [row for row in header.body[:20] if row.names not in above and not row.is_rule]
+    words = list(takewhile(lambda row: not row.has_values, body[:3]))
     rest = [row for row in body if all(row.cells != other.cells for other in words)]
     typed = typed_columns(rest[:-1] or rest, 1) if words else {}
     for row in words:
         broken, where = row.breaking(typed), f"line {row.line + 1}"
         texts = [place for place in row.kinds if place not in typed]
         several = len({row.cells[place] for place in broken}) > 1
-        said = [cell for cell in row.filled if cell != "-"]
-        units = [cell for cell in said if _UNIT.fullmatch(cell)]
-        measured = any(row.cells[p].strip() in units for p in typed if p < len(row.cells))
         odd = several or (len(row.cells) > 1 and not texts)
-        if (measured and len(units) * 2 > len(said)) or (typed and not said):
+        if _has_units(row, typed):
             if len(row.cells) == 1 and not re.match(r"[(\[]", row.filled[0]):
                 break
             note = f"skipped the units on {where}."
         elif not broken or named or not (odd or (0 in broken and row.cells[0].isalpha() and texts)):
             break
-        elif (top.is_spaced and not row.is_spaced) or COMMENT.match(top.text):
+        elif (top.is_spaced and not row.is_spaced) or top.is_comment:
             note = f"skipped the title above the header on {where}."
-            header.names, header.row = _names(row), row
+            header.names = row.names
+            header.row = top = row
         elif not _is_complete(top, typed) and len(row.cells) == len(top.cells):
             note = f"the header goes on to {where}."
-            whole = _is_complete(row, typed) and row.cells[0].strip()
-            header.names = _names(row) if whole else _joined(header.names, _names(row))
-            header.row = row
+            whole = _is_complete(row, typed) and row.at(0)
+            header.names = row.names if whole else _joined(header.names, row.names)
+            header.row = top = row
         else:
             header.problem = _either(top, row) if len(rest) > 1 or several else ""
             break
-        top = header.row or top
         header.skip(header.body.index(row) + 1, note)
-    return header
+
+
+def _has_units(row: Row, typed: dict[int, str]) -> bool:
+    said = [cell for cell in row.filled if cell != "-"]
+    units = list(filter(_UNIT.fullmatch, said))
+    measured = any(row.at(place) in units for place in typed)
+    return (measured and len(units) * 2 > len(said)) or bool(typed and not said)
 
 
 def _joined(groups: list[str], names: list[str]) -> list[str]:
     """A group's label stands only over the first of its columns."""
-    spread = list(groups)
-    for place in range(1, len(spread)):
-        spread[place] = spread[place] or spread[place - 1]
+    spread: Iterable[str] = accumulate(groups, lambda before, label: label or before)
     return [
         f"{label} {name}".strip() if name else group
         for label, group, name in zip(spread, groups, names, strict=True)

@@ -11,13 +11,13 @@ from beamload.transforms.formats.csv.cells import (
     NUMBER,
     Row,
     kind,
+    label_of,
     rows_of,
     typed_columns,
     usual_width,
 )
 from beamload.transforms.formats.csv.dialect import DELIMITERS, Dialect
 from beamload.transforms.formats.csv.header import Header, find_header
-from beamload.transforms.formats.csv.totals import label_of
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import plural
 from beamload.transforms.schema.forms import TEXT
@@ -25,7 +25,7 @@ from beamload.transforms.schema.names import source_keys
 from beamload.transforms.schema.profile import MAX_COLUMNS
 
 _SAMPLE_ROWS, _SAMPLE_LINES = 100, 1000
-_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)")
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\n|\r)|[^\r\n]+")
 _MARKS = re.compile(r"[|~^¦§þ\x01\x02\x14\x1c-\x1f:;,#@*!$%&<>]+")
 _RARE = re.compile(r"[|~^¦§þ\x01\x02\x14\x1c-\x1f]+")
 
@@ -49,15 +49,24 @@ class Reading:
 
     @property
     def misfits(self) -> int:
-        width = len(self.header.names)
-        return sum(not (row.sound and row.extent <= width <= len(row.cells)) for row in self.table)
+        return sum(not row.fits(len(self.header.names)) for row in self.table)
+
+    @property
+    def is_table(self) -> bool:
+        """It has several columns. A separator that is not common must also fit the rows."""
+        table, mark = self.table, self.dialect.delimiter
+        if len(self.header.names) < 2 or not table or len(table[0].cells) < 2:
+            return False
+        scraps = any(set(mark) & set(cell) for cell in table[0].cells)
+        plain = bool(self.header.body) and self.misfits * 4 <= len(table) and not scraps
+        return mark in DELIMITERS or plain
 
     @property
     def score(self) -> tuple[float, bool, float]:
         """How many rows fit, whether the quotes do, and how many columns have a type."""
         table, header = self.table, self.header
         width, quote = usual_width(table), self.dialect.quote
-        fitting = [row for row in table if row.sound and row.extent <= width <= len(row.cells)]
+        fitting = [row for row in table if row.fits(width)]
         # Another separator's quotes end up in the middle of this one's fields.
         strays = quote and any(quote in cell for row in fitting for cell in row.cells)
         typed = len(typed_columns(header.body)) / min(width, 60)
@@ -81,13 +90,13 @@ class Sample:
     def best(self, dialect: Dialect) -> Reading:
         """Of the ways to quote with this separator. The usual one stands unless it misfits."""
         usual = self.read(dialect)
-        if spaced := [row.is_spaced for row in usual.table[:1]] == [True]:
-            padded = self.read(replace(dialect, padded=True))
-            # In `a, b` over `1,2` it is only the header that was typed by hand.
-            gap = dialect.delimiter + " "
-            spaced = all(gap in row.text for row in padded.table if len(row.filled) > 1)
-            usual.header.names = padded.header.names if usual.header.row else usual.header.names
-        usual = padded if spaced else usual
+        if usual.table and usual.table[0].is_spaced:
+            padded, gap = self.read(replace(dialect, padded=True)), dialect.delimiter + " "
+            if all(gap in row.text for row in padded.table if len(row.filled) > 1):
+                usual = padded
+            elif usual.header.row:
+                # In `a, b` over `1,2` it is only the header that was typed by hand.
+                usual.header.names = padded.header.names
         others = map(self.read, self._other_quotings(usual)) if usual.misfits else ()
         return next((other for other in others if _mends(other, usual)), usual)
 
@@ -110,7 +119,7 @@ class Sample:
             if re.search(rf"(?m)(^|{mark})'.*'({mark}|\r|$)", text):
                 yield replace(dialect, quote="'")
 
-    def choose(self, base: Dialect, usual: str) -> Reading:
+    def choose(self, base: Dialect) -> Reading:
         """Of the separators. One that is not common has to fit every row."""
         text = "".join(self.lines[: _SAMPLE_ROWS + (self.options.skip_leading_rows or 0)])
         found = [mark for mark in [*DELIMITERS, *_rare_separators(self.lines)] if mark in text]
@@ -119,57 +128,29 @@ class Sample:
             for mark in found
             if base.quote not in mark or not base.quote
         }
-        tables = {
-            mark: reading
-            for mark, reading in readings.items()
-            if len(reading.header.names) > 1
-            and reading.table
-            and len(reading.table[0].cells) > 1
-            and (mark in DELIMITERS or _is_plain_table(reading))
-        }
-        if len(tables) > 1:
-            scores = {mark: reading.score for mark, reading in tables.items()}
-            best = [mark for mark in scores if scores[mark] == max(scores.values())]
-            best = [mark for mark in best if not any(mark in m and mark != m for m in best)]
-            best = ["\t"] if "\t" in best else best
-            if len(best) > 1:
-                both = " and ".join(DELIMITERS.get(mark, repr(mark)) for mark in best)
-                raise UnclearError(
-                    f"line 1: {both} both fit as the separator. Say which with --delimiter"
-                )
-            return tables[best[0]]
-        if tables:
-            return next(iter(tables.values()))
-        single = readings.get(usual) or self.best(replace(base, delimiter=usual))
+        if scores := {mark: each.score for mark, each in readings.items() if each.is_table}:
+            return readings[_best_separator(scores)]
+        single = readings.get(base.delimiter) or self.best(base)
         # These marks are in any text, so they count only between values of several types.
         if single.header.body and kind(single.header.body[0].text) == TEXT:
             for mark in ":*#@ ":
                 reading = self.read(replace(base, delimiter=mark))
                 typed = typed_columns(reading.header.body, 1)
-                if len(typed) > 1 and reading.header.row and _is_plain_table(reading):
+                if len(typed) > 1 and reading.header.row and reading.is_table:
                     return reading
         return single
 
 
 def sniff(
-    head: bytes,
-    complete: bool,
-    options: ReadOptions,
-    known: Sequence[str],
-    base: Dialect,
+    head: bytes, complete: bool, options: ReadOptions, known: Sequence[str], base: Dialect
 ) -> Dialect:
     """`complete` says that `head` is the whole text. `base` has the separator to expect."""
     start = 0 if options.skip_leading_rows else len(head) - len(head.lstrip(b"\r\n"))
-    first = head.count(b"\n", 0, start) + head.count(b"\r", 0, start)
-    first -= head.count(b"\r\n", 0, start)
-    raw, end, most = list[bytes](), start, _SAMPLE_LINES + (options.skip_leading_rows or 0)
-    while len(raw) < most and (line := _LINE.match(head, end, len(head) - (not complete))):
-        raw.append(line[0])
-        end = line.end()
-    if not complete and raw and head[end - 1 : end + 1] == b"\r\n":
-        raw.pop()
+    first = len(head[:start].replace(b"\r\n", b"\n"))
+    most = _SAMPLE_LINES + (options.skip_leading_rows or 0)
+    found = islice(_LINE.finditer(head, start), most)
+    raw = [line[0] for line in found if complete or line.end() < len(head)]
     whole = complete and len(raw) < most
-    raw += [head[end:]] * (whole and end < len(head))
     lines = [line.decode(errors="surrogateescape") for line in raw]
     stated = re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.I) if lines else None
     skip = 1 if stated else 0
@@ -177,10 +158,7 @@ def sniff(
     delimiter = options.delimiter or (stated[1] if stated else "\t" * (options.format == "tsv"))
     if base.quote and base.quote in delimiter:
         raise UnclearError("line 1: the separator is also the quote. Change --quote")
-    if delimiter:
-        reading = sample.best(replace(base, delimiter=delimiter))
-    else:
-        reading = sample.choose(base, base.delimiter)
+    reading = sample.best(replace(base, delimiter=delimiter)) if delimiter else sample.choose(base)
     header = reading.header
     if not whole and not (header.names and all(row.sound for row in reading.table[:1])):
         short = ShortSampleError if len(raw) < most else UnclearError
@@ -190,6 +168,8 @@ def sniff(
     _check(header, options)
     above = header.above[-1].next_line if header.above else first + skip
     dialect = _fitted(reading, options)
+    titled = header.above and header.above[0] is not header.row
+    comment = COMMENT.match(header.above[0].text) if titled else None
     return replace(
         dialect,
         data_start=start + sum(map(len, raw[: above - first])),
@@ -197,8 +177,7 @@ def sniff(
         quotes_nulls=_quotes_everything(header.body, dialect),
         line_breaks=any(row.next_line > row.line + 1 for row in header.body),
         headings=_headings(header),
-        comment=next((m[0] for row in header.above[:1] if (m := COMMENT.match(row.text))), "")
-        * (header.above[:1] != [header.row]),
+        comment=comment[0] if comment else "",
     )
 
 
@@ -208,24 +187,27 @@ def also_fits(dialect: Dialect, body: bytes) -> bool:
         return False
     if (b'\\"' if dialect.delimiter in ",;" else b'"') in body:
         return False
-    lines = [
-        f"{str(line, 'latin-1')}\n" for line in body.split(b"\n", 3)[:3] if b"\r" not in line[:-1]
-    ]
+    raw = body.split(b"\n", 3)[:3]
+    lines = [line.decode("latin-1") + "\n" for line in raw if b"\r" not in line[:-1]]
     rows = list(rows_of(lines, dialect))
-    if (
-        not rows
-        or not rows[0].sound
-        or rows[0].is_rule
-        or label_of(lines[0][:30].split(dialect.delimiter)[0])
-    ):
+    if not rows or not rows[0].sound or len(rows[0].cells) != len(dialect.keys) + dialect.trailing:
+        return False
+    if rows[0].is_rule or label_of(lines[0][:30].split(dialect.delimiter)[0]):
         return False
     # A row of units, or of more names, has no number where the next rows have one.
     numbers = [any(cell[:1].isdigit() for cell in row.cells) for row in rows]
-    plain = len(rows[0].cells) == len(dialect.keys) + dialect.trailing and numbers[0] >= any(
-        numbers
-    )
     quoted = lines[0][0] == '"' and _quotes_everything([r for r in rows if r.filled], dialect)
-    return plain and quoted == dialect.quotes_nulls
+    return (numbers[0] or not any(numbers)) and quoted == dialect.quotes_nulls
+
+
+def _best_separator(scores: dict[str, tuple[float, bool, float]]) -> str:
+    """Of equals, `||` goes before `|`, and a tab before all."""
+    best = [mark for mark in scores if scores[mark] == max(scores.values())]
+    best = [mark for mark in best if not any(mark in m and mark != m for m in best)]
+    if len(best) > 1 and "\t" not in best:
+        both = " and ".join(DELIMITERS.get(mark, repr(mark)) for mark in best)
+        raise UnclearError(f"line 1: {both} both fit as the separator. Say which with --delimiter")
+    return "\t" if "\t" in best else best[0]
 
 
 def _is_open(row: Row) -> bool:
@@ -241,27 +223,13 @@ def _mends(other: Reading, usual: Reading) -> bool:
 def _rare_separators(lines: list[str]) -> list[str]:
     """The runs of marks that most lines have, such as `~`, `~|~` or `@@`."""
     runs = Counter(run for line in lines[:20] for run in set(_MARKS.findall(line[:2000])))
-    return [
-        run
-        for run, count in runs.most_common(4)
-        if count > 1
-        and run not in DELIMITERS
-        and (
-            _RARE.fullmatch(run)
-            or (
-                len(run) > 1
-                and run.replace(">", "<") == run[::-1].replace(">", "<")
-                and run[0] not in ",;"
-            )
-        )
-    ]
+    common = (run for run, count in runs.most_common(4) if count > 1 and run not in DELIMITERS)
+    return [run for run in common if _RARE.fullmatch(run) or _is_symmetric(run)]
 
 
-def _is_plain_table(reading: Reading) -> bool:
-    marks, names = set(reading.dialect.delimiter), reading.header.names
-    scraps = any(marks & set(cell) for cell in reading.table[0].cells)
-    fits = reading.misfits * 4 <= len(reading.table)
-    return bool(reading.header.body) and fits and not scraps and len(names) > 1
+def _is_symmetric(run: str) -> bool:
+    run = run.replace(">", "<")
+    return len(run) > 1 and run == run[::-1] and run[0] not in ",;"
 
 
 def _check(header: Header, options: ReadOptions) -> None:
@@ -298,6 +266,7 @@ def _fitted(reading: Reading, options: ReadOptions) -> Dialect:
     top, body = header.row, [row for row in header.body if len(row.filled) > 1]
     widths, notes = {len(row.cells) for row in body}, header.notes
     width = widths.pop() if top and len(widths) == 1 and len(body) > 1 else len(names)
+    longer = width > len(names) and all(row.extent > len(names) for row in body)
     if top and width < top.extent and not any(cell.startswith(" ") for cell in top.cells):
         if width == len(top.filled):
             names = [name for name in names if name]
@@ -305,12 +274,10 @@ def _fitted(reading: Reading, options: ReadOptions) -> Dialect:
         elif not options.allow_jagged_rows:
             short = width
             notes.append(f"the rows all end after field {width}, so the other columns are NULL.")
-    elif top and width > len(names) and all(row.extent > len(names) for row in body):
+    elif top and longer and not options.ignore_unknown_values:
         quoted = all(row.text.startswith('"') for row in [top, *body])
         labels = len({row.cells[0] for row in body}) == len(body)
-        if options.ignore_unknown_values:
-            pass
-        elif width == len(names) + 1 and quoted and labels and top.text.rstrip().endswith('"'):
+        if width == len(names) + 1 and quoted and labels and top.text.rstrip().endswith('"'):
             names = ["", *names]
             notes.append("the first field has no name, as when R writes the names of rows.")
         else:
@@ -326,7 +293,7 @@ def _fitted(reading: Reading, options: ReadOptions) -> Dialect:
         reading.dialect,
         keys=source_keys(names),
         short_width=short,
-        trailing=max(width - len(names), 0) * trails,
+        trailing=max(width - len(names), 0) if trails else 0,
         notes=tuple(notes),
     )
 
@@ -334,25 +301,23 @@ def _fitted(reading: Reading, options: ReadOptions) -> Dialect:
 def _headings(header: Header) -> tuple[tuple[str, ...], ...]:
     """Leaves out those that a record might equal by chance."""
     if header.row is None:
-        rows = [header.names] * (len(header.names) > 1 and all(header.names))
+        rows = [header.names] if len(header.names) > 1 and all(header.names) else []
     elif len(header.row.filled) > 1:
         rows = [row.cells for row in header.above[-20:] if not row.is_rule or "---" in row.text]
         rows = [cells for cells in rows if len(" ".join(cells).split()) > 1]
     else:
-        rows = [header.row.cells] * bool(typed_columns(header.body))
+        rows = [header.row.cells] if typed_columns(header.body) else []
     return tuple(tuple(cells) for cells in rows if any(kind(c) in (TEXT, "") and c for c in cells))
 
 
 def _quotes_everything(body: list[Row], dialect: Dialect) -> bool:
-    quote = dialect.quote
+    quote, mark = dialect.quote, dialect.delimiter
+
+    def is_quoted(row: Row) -> bool:
+        text = row.text.rstrip("\r\n")
+        cells = row.cells[:-1] if text.endswith(mark) else row.cells
+        fields = (quote + cell.replace(quote, quote * 2) + quote for cell in cells)
+        return text.removesuffix(mark) == mark.join(fields)
+
     rows = [row for row in body if len(row.cells) >= len(dialect.keys)]
-    if not quote or not rows:
-        return False
-    for row in rows:
-        text = row.text.rstrip("\r\n").removesuffix(dialect.delimiter)
-        cells = row.cells[: len(row.cells) - row.text.rstrip("\r\n").endswith(dialect.delimiter)]
-        if text != dialect.delimiter.join(
-            quote + c.replace(quote, quote * 2) + quote for c in cells
-        ):
-            return False
-    return NUMBER in typed_columns(rows, 1).values()
+    return bool(quote) and all(map(is_quoted, rows)) and NUMBER in typed_columns(rows, 1).values()

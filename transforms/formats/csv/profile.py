@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -103,32 +104,34 @@ class CsvProfiler:
         if whole := self._grammar.record():
             block = lines.grouped(self._grammar.paired_starts(lines))
             sure = np.logical_and.accumulate(block.matches(whole))
-            self._learn(block := block.filter(sure & ~self._grammar.headings(block)))
+            block = block.filter(sure & ~self._grammar.headings(block))
+            self._learn(block)
             # No pattern covers the longest numbers, say, and then trying one is a waste.
             if len(block) > _SEED_ROWS // 2 and (pattern := self.pattern(block)):
                 self._has_pattern = block.matches(pattern).any()
 
     def _learn(self, odd: Block) -> bool:
         """Like `add`, and parses every record."""
-        if len(odd):
-            # Tidying is slow, and most records are odd only for a value.
-            sound = self._grammar.has_width(odd) & odd.is_utf8()
-            self._note(odd.filter(sound))
-            odd = odd.filter(~sound)
-        tidied = tidy(self._grammar, odd, self._options)[0] if len(odd) else odd
-        self._note(tidied)
-        return tidied is odd
+        if not len(odd):
+            return True
+        # Tidying is slow, and most records are odd only for a value.
+        sound = self._grammar.has_width(odd) & odd.is_utf8()
+        self._note(odd.filter(sound))
+        if not sound.all():
+            self._note(tidy(self._grammar, odd.filter(~sound), self._options)[0])
+        return bool(sound.all())
 
     def _note(self, block: Block) -> None:
-        if len(block):
-            texts = parse(block, self._dialect, self._options)
-            places = [place for place in range(len(texts)) if self._is_open(place)]
-            # A call for each of thousands of columns costs more than their values do.
-            many = len(texts) > WIDEST_PATTERN and not self._options.null_marker
-            for _ in range(_ROUNDS * many):
+        if not len(block):
+            return
+        texts = parse(block, self._dialect, self._options)
+        places = list(filter(self._is_open, range(len(texts))))
+        # A call for each of thousands of columns costs more than their values do.
+        if len(texts) > WIDEST_PATTERN and not self._options.null_marker:
+            for _ in range(_ROUNDS):
                 places = self._note_together(texts, places)
-            for place in places:
-                self._note_column(place, texts[place], block)
+        for place in places:
+            self._note_column(place, texts[place], block)
 
     def _is_open(self, place: int) -> bool:
         return self._typed[place] or TEXT not in self._columns[place].bare.seen
@@ -153,8 +156,8 @@ class CsvProfiler:
                 forms = self._columns[place].bare
                 if not (_WORD.fullmatch(text) and (forms or NULL_WORD.fullmatch(text))):
                     forms.add(text, self._options.date_format)
-                left += [place] * self._is_open(place)
-        return left
+                left.append(place)
+        return list(filter(self._is_open, left))
 
     def _note_column(self, place: int, values: pa.Array, block: Block) -> None:
         """Keeps a few words among numbers or dates apart, to tell if they are the only ones."""
@@ -163,10 +166,11 @@ class CsvProfiler:
             nulls, values = values.null_count, without_padded_markers(values, self._options)
             if values.null_count > nulls:
                 forms.note(UNTIDY, Seen(""))
+        add = partial(forms.add, date_format=self._options.date_format)
         while True:
             words = pa.array([value.text for value in odd], pa.string())
             others = values.filter(pc.invert(pc.is_in(values, words))) if odd else values
-            forms.add_all(others, self._options.date_format, typed=typed)
+            forms.add_each(others, add, typed=typed)
             if typed or TEXT not in forms.seen or len(odd) == _ODD_VALUES:
                 return
             text = forms.seen[TEXT].example

@@ -72,16 +72,13 @@ class Splitter:
                 fitting = np.zeros(len(block), bool)
             blank, headings = self.grammar.blanks(block), self.grammar.headings(block)
             regular, kept = paired if expected else not breaks, ~blank & ~headings
+            numbers = lines.origins.lines
             yield Records(
                 block.filter(kept),
                 (fitting & block.is_utf8())[kept],
                 regular and bool(kept.all()),
                 block.end,
-                int(
-                    lines.origins.lines[count]
-                    if count < len(lines)
-                    else lines.origins.lines[-1] + 1
-                ),
+                int(numbers[count] if count < len(lines) else numbers[-1] + 1),
                 int(blank.sum()),
                 int((headings & ~blank).sum()),
             )
@@ -90,18 +87,13 @@ class Splitter:
         self, blocks: Iterable[Block], split: Callable[[Block], tuple[Indices, Any]]
     ) -> Iterator[tuple[Block, Indices, Any]]:
         """Lines, the first of each whole record among them and the next, and more from `split`."""
-        held, quote = list[Block](), self.grammar.dialect.quote.encode()
+        grammar, held = self.grammar, list[Block]()
         for block in blocks:
-            inside = (
-                bool(held)
-                and len(block.origins.files) == 1
-                and (
-                    quote not in bytes(block.content)
-                    or block.as_one().matches(self.grammar.quoted_rest)[0]
-                )
-            )
-            if inside and block.origins.files == held[0].origins.files[-1:]:
-                held.append(block.as_one() if len(block) > _FEW_LINES else block)
+            goes_on = held and block.origins.files == held[0].origins.files[-1:]
+            if goes_on and (
+                not grammar.has_quotes(block) or block.as_one().matches(grammar.quoted_rest)[0]
+            ):
+                held.append(_of_one_value(block))
             else:
                 lines = Block.concat([*held, block])
                 starts, more = split(lines)
@@ -111,9 +103,8 @@ class Splitter:
                 yield lines, starts, more
                 if self.end is not None and lines.position + lines.offsets[starts[-1]] >= self.end:
                     return
-                # A long value's lines need no further look.
                 rest = lines.slice(int(starts[-1]))
-                held = [rest.as_one() if len(rest) > _FEW_LINES else rest] * bool(rest)
+                held = [_of_one_value(rest)] if len(rest) else []
             if sum(len(part.content) for part in held) > MAX_RECORD_SIZE:
                 raise _unclosed(held[0], f"within {MAX_RECORD_SIZE >> 20} MiB, a record's limit")
         if held:
@@ -142,29 +133,15 @@ class Splitter:
 
     def _ends_open(self, lines: Block, fitting: Any) -> Any:
         """Mask of the lines that end inside a quoted field, the first starting outside one."""
-        g, opens = self.grammar, np.zeros(len(lines), bool)
-        quote = g.dialect.quote.encode()
-        unfit = lines.filter(~fitting)
-        if not quote or quote not in bytes(unfit.content):
+        g, opens, unfit = self.grammar, np.zeros(len(lines), bool), lines.filter(~fitting)
+        if not g.has_quotes(unfit):
             return opens
-        stop = rf"{g.separator}\r\n"
-        after_quote = f"{g.quote}(?:[^{g.quote}{stop}][^{stop}]*)?{g.separator}"
+        after_quote = f"{g.quote}(?:[^{g.quote}{g.stops}][^{g.stops}]*)?{g.separator}"
         loose = f"(?:{g.opening}{g.quoted_rest}{after_quote}|{g.bare}{g.separator})"
         from_outside = f"{loose}*{g.opening}{g.quoted_rest}"
         from_inside = f"{g.quoted_rest}(?:{after_quote}{from_outside})?"
         opens[~fitting] = unfit.matches(from_outside)
-        if not opens.any():
-            return opens
-        quoted = pc.match_substring(lines.records, quote).to_numpy(zero_copy_only=False)
-        odd = quoted & ~fitting
-        # Whole-looking lines are seldom inside a field, so that is assumed, and then checked.
-        stays = np.ones(len(lines), bool)
-        stays[odd] = lines.filter(odd).matches(from_inside)
-        states = _follow(opens, stays)
-        if (states[:-1] & (fitting & quoted)[1:]).any():
-            stays[quoted] = lines.filter(quoted).matches(from_inside)
-            states = _follow(opens, stays)
-        return states
+        return _follow(opens, lines.matches(from_inside)) if opens.any() else opens
 
     def _check_joins(self, lines: Block, starts: Indices) -> None:
         block, dialect = lines.grouped(starts), self.grammar.dialect
@@ -197,6 +174,11 @@ class Splitter:
                 raise _unclosed(lines.slice(start), "at the end of a field")
             apart.append(np.arange(start, stop))
         return apart
+
+
+def _of_one_value(lines: Block) -> Block:
+    """A long value's lines need no further look."""
+    return lines.as_one() if len(lines) > _FEW_LINES else lines
 
 
 def _matching(block: Block, pattern: str | None) -> Any:

@@ -25,29 +25,14 @@ def tidy(
 
     Returns them, a mask of those that they came from, and a way to get the others.
     """
-    width, mark = len(grammar.dialect.keys), grammar.dialect.separator
-    sound = block.matches(grammar.any_record)
+    dialect, width = grammar.dialect, len(grammar.dialect.keys)
     texts = pc.replace_substring_regex(block.records, f"{LINE_END}$", b"", max_replacements=1)
-    quoted = f"(^|{grammar.separator}){grammar.opening}({grammar.quoted_rest}){grammar.quote}"
-    has_quotes = (
-        grammar.dialect.quote and pc.any(pc.match_substring(texts, grammar.dialect.quote)).as_py()
-    )
-    outside = pc.replace_substring_regex(texts, quoted, r"\1.") if has_quotes else texts
-    counts = pc.count_substring(outside, mark).to_numpy() + 1
-    # A blank last field adds no value, and a trailing unnamed column asks for none.
-    filled = counts
-    if (counts > width).any():
-        nothing = rf"(?:{grammar.separator} *(?:{grammar.quote}\s*{grammar.quote})?)*"
-        last = f"(?s)^{grammar.field}(?:{grammar.separator}{grammar.field})*?(?P<m>{nothing})$"
-        ending = pc.extract_regex(texts, last if has_quotes else f"(?P<m>{nothing})$").field(0)
-        filled = counts - pc.count_substring(ending, mark).to_numpy()
-    named = max(
-        (n for n, key in enumerate(grammar.dialect.keys, 1) if not is_unnamed(key)), default=width
-    )
-    short = (counts < named) & (counts != grammar.dialect.short_width)
-    short &= not options.allow_jagged_rows
+    counts, filled = _field_counts(grammar, texts, grammar.has_quotes(block))
+    # A trailing unnamed column asks for no value.
+    named = max((n for n, key in enumerate(dialect.keys, 1) if not is_unnamed(key)), default=width)
+    short = (counts < named) & (counts != dialect.short_width) & (not options.allow_jagged_rows)
     long = (filled > width) & (not options.ignore_unknown_values)
-    utf8 = block.is_utf8()
+    sound, utf8 = block.matches(grammar.any_record), block.is_utf8()
     bad = ~sound | short | long | ~utf8
 
     def rejects() -> list[Reject]:
@@ -58,13 +43,23 @@ def tidy(
         return rejects_for(problems, block.origins, grammar.originals(block))
 
     keep = ~bad
-    if (counts[keep] == width).all() and not grammar.dialect.trailing:
+    if (counts[keep] == width).all() and not dialect.trailing:
         return block.filter(keep), keep, rejects
-    return (
-        Block.of(_squared(grammar, texts.filter(keep), counts[keep]), block.origins[keep]),
-        keep,
-        rejects,
-    )
+    squared = _squared(grammar, texts.filter(keep), counts[keep])
+    return Block.of(squared, block.origins[keep]), keep, rejects
+
+
+def _field_counts(grammar: Grammar, texts: pa.Array, has_quotes: bool) -> tuple[Any, Any]:
+    """Each record's fields; and the same without the blank ones at the end, if any has too many."""
+    mark = grammar.dialect.separator
+    quoted = f"(^|{grammar.separator}){grammar.opening}{grammar.quoted_rest}{grammar.quote}"
+    outside = pc.replace_substring_regex(texts, quoted, r"\1.") if has_quotes else texts
+    counts = pc.count_substring(outside, mark).to_numpy() + 1
+    if (counts <= len(grammar.dialect.keys)).all():
+        return counts, counts
+    blanks = rf"(?P<m>(?:{grammar.separator} *(?:{grammar.quote}\s*{grammar.quote})?)*)$"
+    ending = pc.extract_regex(texts, f"(?s)^{grammar.fields}?{blanks}" if has_quotes else blanks)
+    return counts, counts - pc.count_substring(ending.field(0), mark).to_numpy()
 
 
 def _squared(grammar: Grammar, texts: pa.Array, counts: Any) -> pa.Array:
@@ -77,8 +72,7 @@ def _squared(grammar: Grammar, texts: pa.Array, counts: Any) -> pa.Array:
         if pc.all(pc.ends_with(cut, mark * extra)).as_py():
             cut = pc.binary_slice(cut, 0, -extra)
         else:
-            kept = f"{grammar.field}(?:{grammar.separator}{grammar.field})*"
-            cut = pc.replace_substring_regex(cut, f"(?s)^({kept}){fields}$", r"\1")
+            cut = pc.replace_substring_regex(cut, f"(?s)^({grammar.fields}){fields}$", r"\1")
         texts = pc.replace_with_mask(texts, rows, cut)
     filling = pc.binary_repeat(mark, pa.array((width - counts).clip(0) + grammar.dialect.trailing))
     return pc.binary_join_element_wise(texts, filling, b"\n", b"")

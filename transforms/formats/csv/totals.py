@@ -1,4 +1,4 @@
-"""Whether a row sums up others: by its label, by what it lacks, and by its numbers."""
+"""Whether a row sums up others: by what it lacks, and by its numbers."""
 
 import math
 import re
@@ -6,25 +6,10 @@ from collections.abc import Sequence
 
 from beamload.transforms.formats.csv.cells import NUMBER, YEAR, Row, kind
 
-_TOTAL = (
-    r"(?:(?:grand|sub|sous|zwischen|eind|net)\W?)?(?:tota+l(?:s|e|es|i|t)?|(?:ins)?gesamt\w*|summe"
-    r"|razem|celkem|összesen|toplam|yhteensä|i alt|итого?|всего|[合小总][計计]|합계|المجموع)"
-)
-_LABEL = re.compile(
-    rf"(?i)\W*(?:(?P<sure>{_TOTAL}(?: g[eé](?:n[eé])?ral)?)\W*|(?P<mean>average|avg|mean)\W*"
-    rf"|(?P<vague>(?:{_TOTAL}|sum(?:m?a)?|som|all|overall|count|trailer)(?:\W.*)?|.*\s{_TOTAL}\W*))"
-)
-
-
-def label_of(cell: str) -> str | None:
-    """`sure` for Total and its like, `mean`, or `vague` for what may as well be a name."""
-    found = _LABEL.fullmatch(cell[:100])
-    return found and found.lastgroup
-
 
 def has_own_values(row: Row, record: Row) -> bool:
     """Besides its label it has a text, a date, or a year like this record, which a sum has not."""
-    label = row.cells[0].strip() or row.filled[0] * bool(label_of(row.filled[0]))
+    label = row.cells[0].strip() or (row.filled[0] if row.label else "")
     words = (kind(cell) not in (NUMBER, "percent", "") for cell in row.filled if cell != label)
     years = (all(map(YEAR.fullmatch, pair)) for pair in zip(row.cells, record.cells, strict=False))
     return any(words) or (row is not record and any(years))
@@ -38,21 +23,20 @@ def amounts(row: Row, others: Sequence[Row]) -> list[tuple[float, list[float]]]:
         # A mark that three digits follow may be one of thousands.
         marks = re.findall(r"[.,](?!\d{3}\b)", " ".join(cells))
         total, *values = (_amount(cell, marks[0] if marks else ".") for cell in cells)
-        found += [(total, values)] * bool(values)
-    return found
+        found.append((total, values))
+    return [(total, values) for total, values in found if values]
 
 
 def proof_of_sum(row: Row, others: Sequence[Row]) -> int:
     """About how many digits would have to agree by chance, if the row is not their sum."""
-    columns, labelled = amounts(row, others), bool(label_of(row.filled[0]))
+    columns = amounts(row, others)
     adding = [
         max(len(f"{value:.15g}".replace(".", "").strip("-0")) for value in values)
         for total, values in columns
-        if total
-        and math.isclose(total, sum(values), abs_tol=0.005)
-        and (labelled or total not in values)
+        if math.isclose(total, sum(values), abs_tol=0.005)
+        if total and (row.label or total not in values)
     ]
-    enough = adding and (labelled or len(adding) * 2 >= len(columns))
+    enough = adding and (row.label or len(adding) * 2 >= len(columns))
     return sum(adding) + (len(others) > 2) if enough else 0
 
 

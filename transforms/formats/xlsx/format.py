@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from tempfile import TemporaryFile
 from typing import Any, BinaryIO, NamedTuple
 
+from beamload.transforms.formats.archive import add_scan
 from beamload.transforms.formats.base import (
     BLOCK_SIZE,
     Context,
@@ -27,7 +28,6 @@ from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.forms import Forms
-from beamload.transforms.schema.profile import Profile
 from beamload.transforms.stores import StoredFile
 
 _AS_WRITTEN = {"format": "csv", "delimiter": ",", "quote": '"', "escape": "", "encoding": "utf-8"}
@@ -64,19 +64,13 @@ class Workbook(Format):
             # The spool holds the text alone, and a scan needs more.
             with _sheet(source, context, anew=True) as sheet:
                 scan = sheet.kind.scan([sheet.source], sheet.context)
-            for layout, profile in scan.profiles.items():
-                for column, row in zip(
-                    (profile.fields or {}).values(), sheet.last_texts, strict=False
-                ):
-                    if row >= sheet.kind.dialect.data_line:
-                        column.strings, column.bare = column.bare, Forms()
-                total.profiles.setdefault(layout, Profile(profile.first)).merge(profile)
-            for note in sheet.kind.dialect.notes:
-                total.tally.note(note, source.part.file.uri)
-            total.tally.absorb(scan.tally)
-            total.odd_values.absorb(scan.odd_values)
+            dialect = sheet.kind.dialect
+            columns = (scan.profiles[dialect.keys].fields or {}) if dialect.keys else {}
+            for column, row in zip(columns.values(), sheet.last_texts, strict=False):
+                if row >= dialect.data_line:
+                    column.strings, column.bare = column.bare, Forms()
+            add_scan(total, scan, dialect.notes, source.part.file.uri)
             total.columns |= scan.columns
-            total.regular &= scan.regular
             total.records = (total.records or 0) + (scan.records or 0)
         return total
 
