@@ -62,6 +62,8 @@ _OF_FILES = re.compile(
     rb"(?i)\w\.(csv|tsv|jsonl?|parquet|avro|gz|zip)\b|\b(s3a?|gs|abfss?|hdfs)://"
     rb'|"type"\s*:\s*"(string|integer|int64)"'
 )
+TABLE_LOG = re.compile(r"(.*/)(?:(_delta_log|\.hoodie)/|(metadata)/[^/]*\.metadata\.json)")
+"""A path that shows its folder to be a Delta Lake, Hudi or Iceberg table."""
 _JSON_RECORDS = re.compile(rb"\W*\[\s*\{|\W*\{.*\}\s*\n\s*\{")
 
 

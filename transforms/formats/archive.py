@@ -10,7 +10,7 @@ from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
 
-from beamload.transforms.formats import describes_data, format_of
+from beamload.transforms.formats import TABLE_LOG, describes_data, format_of
 from beamload.transforms.formats.base import (
     BLOCK_SIZE,
     Context,
@@ -32,7 +32,6 @@ from beamload.transforms.stores import StoredFile
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 200, 100 << 20
 _HIDDEN = re.compile(r"(^|/)(_|\.(?!/))")
-_TABLE_LOG = re.compile(r"(^|/)(_delta_log/|\.hoodie/|metadata/[^/]*\.metadata\.json)")
 _PARTITION = re.compile(r"[^/=]=[^/]*/")
 _UNPACKED = "unpacked"
 """The version of a file that was in an archive."""
@@ -41,6 +40,8 @@ _UNPACKED = "unpacked"
 @dataclass(frozen=True)
 class Archive(Format):
     """Rows count as the archive's own. Messages name the file in it."""
+
+    splittable = False
 
     @classmethod
     def of(cls, file: StoredFile, stream: BinaryIO, context: Context) -> Format:
@@ -63,7 +64,7 @@ class Archive(Format):
             raise LoadError(f"{file.uri} is an office document. Save it as .xlsx or CSV.")
         if file.version == _UNPACKED:
             raise LoadError(f"{file.uri} is an archive within an archive. Unpack it first.")
-        if any(_TABLE_LOG.search(name) for name in names):
+        if any(TABLE_LOG.match(f"/{name}") for name in names):
             raise LoadError(f"{file.uri} holds a Delta Lake, Hudi or Iceberg table. Export it.")
         if not context.options.no_partition_columns and any(map(_PARTITION.search, names)):
             raise LoadError(
@@ -71,10 +72,6 @@ class Archive(Format):
                 "Unpack it, or pass --no-partition-columns."
             )
         return cls()
-
-    @property
-    def splittable(self) -> bool:
-        return False
 
     def describe(self) -> str:
         return "ZIP archive"

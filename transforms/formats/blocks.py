@@ -168,8 +168,11 @@ def literal(data: bytes) -> str:
 
 def line_offsets(data: bytes) -> Indices:
     """0 and the end of each whole line. A last CR may be half of a CRLF, so it ends none yet."""
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == 10
-    if b"\r" in data:
-        ends[:-1] |= (codes[:-1] == 13) & ~ends[1:]
-    return np.concatenate([[0], np.flatnonzero(ends) + 1])
+    codes, offsets = np.frombuffer(data, np.uint8), [np.array([0])]
+    for start in range(0, len(data), CACHED_SIZE):
+        piece = slice(start, start + CACHED_SIZE)
+        ends = codes[piece] == 10
+        if data.find(b"\r", piece.start, piece.stop) >= 0:
+            ends[: len(data) - start - 1] |= (codes[:-1][piece] == 13) & (codes[1:][piece] != 10)
+        offsets.append(np.flatnonzero(ends) + (start + 1))
+    return np.concatenate(offsets)

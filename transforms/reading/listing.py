@@ -10,7 +10,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from beamload.transforms import stores
-from beamload.transforms.formats import describes_data, extension, may_describe_data
+from beamload.transforms.formats import TABLE_LOG, describes_data, extension, may_describe_data
 from beamload.transforms.formats.base import Context
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.errors import LoadError, UsageError
@@ -27,7 +27,6 @@ _UNFINISHED = re.compile(
     r"|!ut|!qb|incomplete|_copying_|swp|lock))"
 )
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata": "Iceberg"}
-_TABLE_LOG = re.compile(r"(.*/)(?:(_delta_log|\.hoodie)/|(metadata)/[^/]*\.metadata\.json)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 Layouts = Mapping[str, tuple[str, ...]]
@@ -163,7 +162,7 @@ def _refuse_tables(
         with suppress(LoadError):
             logs = (islice(store.list(f"{top}{log}/"), 100) for log in _TABLE_LOGS)
             names = [*names, *(file.uri for log in logs for file in log)]
-    for log in filter(None, map(_TABLE_LOG.match, names)):
+    for log in filter(None, map(TABLE_LOG.match, names)):
         folder, name = log[1], log[2] or log[3]
         if name not in options.exclude and any(uri.startswith(folder) for uri in parquet):
             raise LoadError(

@@ -116,8 +116,6 @@ def bare_amount(text: str) -> tuple[str, str]:
 
 def number_form(text: str) -> tuple[str, int, int] | None:
     """The form of a number that would lose nothing as one, and its whole and fraction digits."""
-    if text.isascii() and text.isdigit() and len(text) < 19 and text[0] != "0":
-        return "integer", len(text), 0
     if match := _EXPONENT.fullmatch(text):
         name = "1,5e3" if match[1] == "," else "1.5e3" if match[1] or match[2] else "1e3"
         return name, *digits_of(Decimal(text.replace(",", ".")))

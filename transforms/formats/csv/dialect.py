@@ -61,14 +61,16 @@ class Dialect:
     @cached_property
     def masks(self) -> tuple[Mask, ...]:
         """Replacements, in order, after which a separator is one byte and nothing is escaped."""
-        long = self.separator != self.delimiter
-        pairs = [*self.spelled, *[(_SEPARATOR, _SEPARATOR)] * long]
+        pairs, separators = list(self.spelled), []
+        if self.separator != self.delimiter:
+            pairs.append((_SEPARATOR, _SEPARATOR))
+            separators = [Mask(self.delimiter, _SEPARATOR, self.delimiter)]
         if self.escape:
             special = [self.escape, self.quote, self.delimiter, "\r\n", "\n", "\r"]
             pairs += [(self.escape + text, text) for text in special if text]
         pairs = [(_MASK, _MASK), *pairs] if pairs else []
-        masks = [Mask(w, _MASK + chr(0xFDD8 + n), v) for n, (w, v) in enumerate(pairs)]
-        return (*masks, *[Mask(self.delimiter, _SEPARATOR, self.delimiter)] * long)
+        masks = (Mask(w, _MASK + chr(0xFDD8 + n), v) for n, (w, v) in enumerate(pairs))
+        return (*masks, *separators)
 
     def masked(self, text: str) -> str:
         for mask in self.masks:

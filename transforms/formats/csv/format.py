@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -131,7 +132,7 @@ class Csv(Format):
             scan.records = records = records + len(found.block) + found.blank
             scan.next, scan.lines = found.end, found.end_line - first_line
             scan.regular &= profiler.add(found.block, found.fitting) and found.regular
-            if found.headings:
+            if found.has_headings:
                 scan.tally.note("Left out comments or repeated headers among the rows.")
         # What follows the last record, such as a footer, belongs to the last range.
         if end is None or (scan.next or 0) < end:
@@ -201,10 +202,9 @@ class Csv(Format):
                 yield held.pop(0)
         if not held:
             return
-        first = held[0]
         spare = sum(len(block.content) for block in held) - size
-        skip = len(first.before(first.position + int(first.offsets[0]) + spare)) if spare > 0 else 0
-        tail = Block.concat([first.slice(skip), *held[1:]] if skip else held)
+        skip = int(np.searchsorted(held[0].offsets[:-1], held[0].offsets[0] + spare))
+        tail = Block.concat([held[0].slice(skip), *held[1:]] if skip else held)
         footer = self._footer(tail, whole and not skip, context)
         left = sum(map(len, held)) - footer.lines
         for block in held:
@@ -226,7 +226,7 @@ class Csv(Format):
                     last = Input(replace(last.part, start=next_line_start(last)), stream)
                 tail = Block.concat(list(self._lines(last)) or [block.slice(0, 0)])
                 footer = self._footer(tail, whole, context)
-                end = tail.position + int(tail.offsets[len(tail) - footer.lines])
+                end = tail.slice(0, len(tail) - footer.lines).end
                 stream.seek(place)
             kept = block.before(end) if footer and footer.lines else block
             if len(kept):

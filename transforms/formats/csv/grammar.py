@@ -1,6 +1,6 @@
 """CSV's grammar, as patterns over bytes."""
 
-import codecs
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
@@ -43,35 +43,22 @@ class Grammar:
     def blanks(self, block: Block) -> Any:
         """Mask of the records with nothing but separators and spaces."""
         spacing = np.zeros(256, bool)
-        spacing[list(f" \t\r\n\x1a{self.dialect.separator}".encode())] = True
-        empty = block.is_empty()
-        blank = spacing.take(block.first_bytes) & ~empty
+        spacing[list(f" \t\x1a{self.dialect.separator}".encode())] = True
+        blank = spacing.take(block.first_bytes)
         if blank.any():
-            pattern, lines = rf"[ \t\x1a{self.separator}]*{LINE_END}", block.filter(blank)
-            # Runs of records pay only where they are all blank.
-            mostly = lines.slice(0, 8).matches(pattern).all()
-            blank[blank] = lines.matches_line(pattern) if mostly else lines.matches(pattern)
-        return blank | empty
+            blank[blank] = block.filter(blank).matches(rf"[ \t\x1a{self.separator}]*{LINE_END}")
+        return blank | block.is_empty()
 
     @cached_property
     def _heading(self) -> tuple[Any, str]:
         """The first two bytes that a heading or comment may have, and a pattern of the whole."""
-        dialect, starts, patterns = self.dialect, np.zeros((256, 256), bool), []
+        dialect, starts = self.dialect, np.zeros((256, 256), bool)
+        patterns = list(map(self._heading_pattern, dialect.headings))
         for cells in dialect.headings:
-            texts = [cell.encode(errors="surrogateescape") for cell in cells[:_HEADING_CELLS]]
-            while len(texts) > 1 and not texts[-1]:
-                texts.pop()
-            names = (literal(text[:1000]).replace(self.quote, f"{self.quote}+") for text in texts)
-            fields = (f" *{self.quote}?(?i:{name}){self.quote}? *" for name in names)
-            rest = ".*" if len(cells) > _HEADING_CELLS else f"(?:{self.separator})*{LINE_END}"
-            patterns.append(
-                f"(?:{literal(codecs.BOM_UTF8)}|\f)?{self.separator.join(fields)}{rest}"
-            )
-            cases = texts[0], texts[0].lower(), texts[0].upper(), texts[0].title()
-            for before, text in product(
-                (b"", dialect.quote.encode(), codecs.BOM_UTF8, b"\f"), cases
-            ):
-                start = before + text or dialect.separator.encode()
+            name = cells[0].encode(errors="surrogateescape")
+            cases = name, name.lower(), name.upper(), name.title()
+            for lead, text in product((b"", dialect.quote.encode(), BOM_UTF8, b"\f"), cases):
+                start = lead + text or dialect.separator.encode()
                 starts[start[0], start[1] if len(start) > 1 else slice(None)] = True
         if mark := dialect.comment.encode():
             # Without a space, and with fields, it may be a record such as `#12,x`.
@@ -85,13 +72,22 @@ class Grammar:
             starts[list(b"-="), list(b"-=")] = True
         return starts, "|".join(patterns)
 
+    def _heading_pattern(self, cells: Sequence[str]) -> str:
+        """Whatever its case, quotes and spaces."""
+        texts = [cell.encode(errors="surrogateescape") for cell in cells[:_HEADING_CELLS]]
+        while len(texts) > 1 and not texts[-1]:
+            texts.pop()
+        names = (literal(text[:1000]).replace(self.quote, f"{self.quote}+") for text in texts)
+        fields = (f" *{self.quote}?(?i:{name}){self.quote}? *" for name in names)
+        rest = ".*" if len(cells) > _HEADING_CELLS else f"(?:{self.separator})*{LINE_END}"
+        return f"(?:{literal(BOM_UTF8)}|\f)?{self.separator.join(fields)}{rest}"
+
     def headings(self, block: Block) -> Any:
         """Mask of the comments, the dashes, and the rows that repeat one from above the data."""
         starts, pattern = self._heading
         found = starts.any(axis=1).take(block.first_bytes)
-        seconds = np.frombuffer(block.data, np.uint8).take(
-            block.offsets[:-1][found] + 1, mode="clip"
-        )
+        codes = np.frombuffer(block.data, np.uint8)
+        seconds = codes.take(block.offsets[:-1][found] + 1, mode="clip")
         found[found] = starts[block.first_bytes[found], seconds]
         if found.any():
             found[found] = block.filter(found).matches(pattern)

@@ -25,10 +25,10 @@ class Records(NamedTuple):
     end: int
     """The place in the file after them."""
     end_line: int
-    blank: int = 0
+    blank: int
     """Blank rows among them, which are not in the block."""
-    headings: int = 0
-    """Likewise, the comments and repeated headers."""
+    has_headings: bool
+    """Comments or repeated headers were left out."""
 
 
 @dataclass
@@ -52,26 +52,28 @@ class Splitter:
         `pattern(lines)` gives a pattern of whole records, or None. It is tried first: a record
         that matches it needs no other look.
         """
-        breaks = expected = self.grammar.dialect.line_breaks
+        # Counting quotes is tried where values have line breaks: at the top, or in the last block.
+        tries_pairs = breaks_at_top = self.grammar.dialect.line_breaks
         paired = False
 
         def split(lines: Block) -> tuple[Indices, Any]:
             nonlocal paired
             wanted = pattern(lines)
-            found = self._checked_pairs(lines, wanted) if breaks else None
+            found = self._checked_pairs(lines, wanted) if tries_pairs else None
             paired = found is not None
             return found or self._by_states(lines, wanted)
 
         for lines, starts, fitting in self._split(blocks, split):
             block, count = lines.grouped(starts), int(starts[-1])
-            fitting, breaks = fitting[: len(block)], expected or count > len(block)
-            if count > len(block):
+            fitting, has_breaks = fitting[: len(block)], count > len(block)
+            tries_pairs = breaks_at_top or has_breaks
+            if has_breaks:
                 self._check_joins(lines, starts)
-            if count > len(block) and not paired and (apart := self._apart(lines, starts, fitting)):
+            if has_breaks and not paired and (apart := self._apart(lines, starts, fitting)):
                 block = lines.grouped(np.unique(np.concatenate([starts, *apart])))
                 fitting = np.zeros(len(block), bool)
             blank, headings = self.grammar.blanks(block), self.grammar.headings(block)
-            regular, kept = paired if expected else not breaks, ~blank & ~headings
+            regular, kept = paired if breaks_at_top else not has_breaks, ~blank & ~headings
             numbers = lines.origins.lines
             yield Records(
                 block.filter(kept),
@@ -80,7 +82,7 @@ class Splitter:
                 block.end,
                 int(numbers[count] if count < len(lines) else numbers[-1] + 1),
                 int(blank.sum()),
-                int((headings & ~blank).sum()),
+                bool((headings & ~blank).any()),
             )
 
     def _split(

@@ -43,17 +43,12 @@ class _Sheet(NamedTuple):
 
 @dataclass(frozen=True)
 class Workbook(Format):
+    splittable = False
+    unit = "row"
+
     @classmethod
     def of(cls, file: StoredFile, stream: BinaryIO, context: Context) -> "Workbook":
         return cls()
-
-    @property
-    def splittable(self) -> bool:
-        return False
-
-    @property
-    def unit(self) -> str:
-        return "row"
 
     def describe(self) -> str:
         return "Excel workbook"

@@ -72,13 +72,13 @@ def _chosen(book: CalamineWorkbook, name: str | None) -> Any:
     listed = ", ".join(map(repr, names[:20]))
     if not names or (name is not None and name not in names):
         raise RefusedError(f"has no sheet {name!r}. Pass --sheet with one of {listed}.")
-    chosen = None
+    filled = None
     for each in names if name is None else [name]:
         sheet = book.get_sheet_by_name(each, load_merged_cells=False)
-        if chosen and chosen.width and sheet.width:
+        if filled and sheet.width:
             raise RefusedError(f"has several filled sheets. Pass --sheet with one of {listed}.")
-        chosen = chosen if chosen and chosen.width else sheet
-    return chosen
+        filled = sheet if sheet.width else filled
+    return filled or sheet
 
 
 def _check_formulas(archive: zipfile.ZipFile, name: str) -> None:
