@@ -96,6 +96,7 @@ SAME = [
     *(TABLE.replace(",", mark) for mark in SEPARATORS),
     TABLE.strip() + "\x1a",
     "# " + TABLE,
+    HEAD * 3 + BODY,
     "# made by a tool\n#" + TABLE,
     HEAD + BODY.replace("\n", ",\n"),
     HEAD + BODY.replace("\n", ',""\n'),

@@ -289,9 +289,11 @@ def _doubtful_name(row: Row, below: list[Row]) -> str:
     typed = typed_columns(below, 1)
     if 0 in row.agreeing(typed) and not YEAR.fullmatch(row.cells[0]) and not _counts_up(row):
         return row.cells[0]
-    if row.breaking(typed):
+    records = [other for other in below if other.cells != row.cells]
+    names = {row.cells[place] for place in row.breaking(typed_columns(records, 1))}
+    if row.breaking(typed) or len(names) > 1:
         return ""
-    # A header may come again, but not time after time.
+    # Over text alone a header may come again, but not time after time.
     rows, cells = [row, *below[:20]], row.cells[:60]
     others = [b for a, b in pairwise(rows) if b.cells != row.cells or a.cells == b.cells]
     counts = [sum(o.at(p) == cell for o in others) if cell else 0 for p, cell in enumerate(cells)]
