@@ -161,6 +161,19 @@ def test_a_null_is_a_value_though_its_file_lacks_another_column(site):
     assert site.rows() == [(1, None, None, 8), (2, 1, 2, 2)]
 
 
+def test_a_column_of_earlier_loads_is_null_where_no_file_has_it(site):
+    options = {"select": "* EXCLUDE (ssn, u), u.b + 1 AS b", "where": "x IS NULL"}
+    site.load(
+        site.put("1.jsonl", '{"id": 1, "ssn": "s", "u": {"a": 1, "b": 2}, "x": 1}'), **options
+    )
+    site.load(site.put("2.jsonl", '{"id": 2, "u": {"a": 1}}'), **options)
+    assert site.rows() == [(2, None, None)]
+    with pytest.raises(UsageError, match="does not fit"):
+        site.load(site.put("3.jsonl", '{"id": 3, "social": "s"}'), **options)
+    with pytest.raises(UsageError, match="RENAME finds no column amnt"):
+        site.load(site.inbox / "a.csv", table="u", select="* RENAME (amnt AS amount)")
+
+
 def test_a_struct_can_be_spread_and_a_name_cannot_stand_twice(site):
     source = site.put("a.jsonl", '{"a": {"x": 1, "y": 2}, "ssn": "s"}')
     with pytest.raises(UsageError, match="REPLACE"):

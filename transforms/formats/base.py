@@ -139,6 +139,8 @@ class Context:
     """A file for which its store has no checksum gets one as it is read."""
     goes_by_columns: bool = False
     """It matters which columns each file has, as in a merge or under a strict schema."""
+    named: Schema = ()
+    """Columns of earlier loads that the user's SQL names. Where no file has one, it is NULL."""
 
 
 class Format(ABC):

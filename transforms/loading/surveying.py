@@ -17,6 +17,7 @@ from beamload.transforms.records.tally import EMPTY, Tally
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import SOURCE_FILE, Schema
 from beamload.transforms.schema.files import load_schema
+from beamload.transforms.schema.names import name_key
 from beamload.transforms.staging.run import Run, is_staged
 from beamload.transforms.warehouses import rules
 from beamload.transforms.warehouses.base import Warehouse
@@ -219,6 +220,10 @@ def _context(found: Survey, transformed: bool) -> Context:
         columns = _nullable(inputs_of(found.standing.facts)) or columns
     # Then a value that needs a wider type is a reject, and so tells which file is bad.
     widen = None if strategy == "strict" and found.sets_aside else warehouse.widen
+    names = {name for mapping in found.request.mappings for name in mapping.needs}
+    # Without the ledger's word, the table's columns may be the results and not the inputs.
+    known = columns if not found.reshaped or inputs_of(found.standing.facts) else ()
+    context = replace(context, named=tuple(c for c in known if name_key(c.name) in names))
     return replace(context, options=options, table=columns, widen=widen, table_yields=yields)
 
 

@@ -43,6 +43,8 @@ class Mapping:
     """If not, it only leaves rows out."""
     is_sql: bool = False
     """It drops rows by --where, and its batches tell which columns each file lacks."""
+    needs: frozenset[str] = frozenset()
+    """The keys of the names that its SQL reads."""
 
     @property
     def digest(self) -> str:

@@ -24,6 +24,7 @@ from beamload.transforms.records.origins import Origins, lacks_of, order_of, wit
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
+from beamload.transforms.schema.names import name_key
 from beamload.transforms.values.batches import Settled, from_arrow
 from beamload.transforms.values.parsing import Problem, Problems
 from beamload.transforms.values.rejecting import rows_as_json, set_aside
@@ -49,12 +50,28 @@ Tree = dict[str, Any]
 
 def sql_mapping(shape: ShapeOptions, options: MapOptions) -> Mapping:
     """Refuses what is not an expression over one row."""
+    needs = set[str]()
     for option, text in _clauses(shape):
         items = _items(text, option)
+        needs.update(name_key(name) for node in _nodes(items) for name in _names_in(node))
         if option != "--select" and (items[1:] or items[0]["alias"]):
             raise UsageError(f"{option} takes one condition. Join several with AND.")
     work, source = partial(_shaped, shape), shape.model_dump_json()
-    return Mapping("SQL", work, options, source=source, reshapes=bool(shape.select), is_sql=True)
+    return Mapping(
+        "SQL",
+        work,
+        options,
+        source=source,
+        reshapes=bool(shape.select),
+        is_sql=True,
+        needs=frozenset(needs),
+    )
+
+
+def _names_in(node: Tree) -> list[str]:
+    replaced = (entry["key"] for entry in node.get("replace_list", ()))
+    renamed = (entry["key"]["column"] for entry in node.get("rename_list", ()))
+    return [*node.get("column_names", ()), *node.get("exclude_list", ()), *replaced, *renamed]
 
 
 def _clauses(shape: ShapeOptions) -> list[tuple[str, str]]:
@@ -231,6 +248,10 @@ class _Select(_Step):
         """For each column that an item gives, the place of the input column that it merely is."""
         columns, path = self.columns, item.get("column_names", [])
         if item["class"] == "STAR" and item["relation_name"] in ("", "input"):
+            # DuckDB passes over a slip here.
+            for name in (entry["key"]["column"] for entry in item["rename_list"]):
+                if not find(columns, name):
+                    raise duckdb.BinderException(f"Binder Error: RENAME finds no column {name}")
             # Over a row that holds each column's place, a star shows which ones it stands for.
             places = pa.record_batch({c.name: [n] for n, c in enumerate(columns)})
             star = _run(f"SELECT {_sql_of(item | {'replace_list': []})} FROM input", places)

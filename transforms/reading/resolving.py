@@ -18,7 +18,7 @@ from beamload.transforms.schema.binding import Binder, Rule, find
 from beamload.transforms.schema.columns import SOURCE_FILE, SOURCE_LINE, Column, Schema
 from beamload.transforms.schema.inference import Spelling
 from beamload.transforms.schema.names import name_key
-from beamload.transforms.schema.profile import MAX_COLUMNS, Profile, column_count
+from beamload.transforms.schema.profile import MAX_COLUMNS, Profile, column_count, profile_of
 
 SOURCE_COLUMNS = (Column(SOURCE_FILE, "STRING"), Column(SOURCE_LINE, "INT64"))
 
@@ -201,8 +201,9 @@ def _bind(resolution: Resolution, findings: Findings) -> None:
     settings = Spelling.of(options, commas_likely=findings.decimal_commas)
     drop = options.ignore_unknown_values and bool(context.declared or not context.table_yields)
     binder = Binder(settings, context.widen, context.table_yields, drop)
+    layouts = [*findings.profiles.values(), *_expected(context, findings)]
     with tally.catching():
-        rules = binder.bind(list(findings.profiles.values()), context.declared, context.table)
+        rules = binder.bind(layouts, context.declared, context.table)
         if options.source_columns:
             rules = tuple(rule for rule in rules if not find(SOURCE_COLUMNS, rule.column.name))
         _check(rules, context, min(findings.formats.values()), tally)
@@ -210,6 +211,25 @@ def _bind(resolution: Resolution, findings: Findings) -> None:
     forced = (rule for rule in resolution.rules if rule.column.name in resolution.whys)
     for note in (*binder.notes, *findings.odd_values.notes(forced)):
         tally.note(note)
+
+
+def _expected(context: Context, findings: Findings) -> list[Profile]:
+    """As if a last file, with no rows, had the columns that the SQL names.
+
+    Not beside a new column, which may be one of those under another name.
+    """
+
+    def blank(column: Column) -> Column:
+        kind = "STRUCT" if column.fields else "NULL"
+        name = column.source_name or column.name
+        return Column(name, kind, column.mode, fields=tuple(map(blank, column.fields)))
+
+    if not (context.named and findings.profiles):
+        return []
+    fields = (item for one in findings.profiles.values() for item in (one.fields or {}).items())
+    if any(profile.has_values and not find(context.table, key) for key, profile in fields):
+        return []
+    return [profile_of(tuple(map(blank, context.named)), "\U0010ffff")]
 
 
 def _check(rules: tuple[Rule, ...], context: Context, uri: str, tally: Tally) -> None:
