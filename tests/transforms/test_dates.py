@@ -4,9 +4,13 @@ import random
 import re
 from datetime import datetime, timedelta
 
+import pyarrow as pa
 import pytest
 
+from beamload.transforms.schema.columns import Column
 from beamload.transforms.schema.dates import parse_moment, pattern_like
+from beamload.transforms.schema.inference import Spelling
+from beamload.transforms.values.parsing import parse_texts
 from tests import support
 
 SPELLINGS = [
@@ -47,3 +51,17 @@ def test_a_long_column_is_read_as_each_value_alone(tmp_path, spelling, given):
     path = support.write(tmp_path / "a.tsv", "k\tv\n" + "".join(f"a\t{text}\n" for text in texts))
     found = support.read(path, date_format=given, first_year=2000)["v"]
     assert [value.strftime(spelling) for value in found] == texts
+
+
+@pytest.mark.parametrize(("spelling", "given"), SPELLINGS)
+@pytest.mark.parametrize("kind", ["DATE", "DATETIME", "TIMESTAMP"])
+def test_moving_digits_gives_what_the_parser_does(spelling, given, kind):
+    dice, column = random.Random(3), Column("v", kind)
+    texts = [time.strftime(spelling) for time in times(30) if time.month < 4] * 12
+    texts = [re.sub(r"\d", lambda m: dice.choice([m[0]] * 9 + [*"039"]), text) for text in texts]
+    rules = Spelling(order="month", date_format=given, first_year=1950)
+    values, problems = parse_texts(pa.array(texts), column, rules)
+    for row, text in enumerate(texts):
+        alone, problem = parse_texts(pa.array([text]), column, rules)
+        assert problems.get(row) == problem.get(0)
+        assert problem or values[row] == alone[0]

@@ -33,21 +33,6 @@ EPOCH = "%s"
 SECONDS = r"-?\d{1,11}"
 
 
-def spelled_pattern(order: str, *, clock: bool) -> str:
-    """Dates such as 31.01.2024 and 1/31/2024, all but leap days, perhaps with a time of day."""
-    pairs = [
-        (r"(?:0?[1-9]|1\d|2[0-8])", r"(?:0?[1-9]|1[0-2])"),
-        ("(?:29|30)", r"(?:0?[13-9]|1[0-2])"),
-        ("31", "(?:0?[13578]|1[02])"),
-    ]
-    if order == "either":
-        pairs = [(pairs[0][1], pairs[0][1])]
-    step = -1 if order == "month" else 1
-    days = (f"{mark.join(pair[::step])}{mark}" for mark in ("[.]", "/", "-") for pair in pairs)
-    time = rf"(?: (?:[01]?\d|2[0-3]):[0-5]\d(?:{_SECOND})?)?" * clock
-    return f"(?:{'|'.join(days)}){_YEAR}{time}"
-
-
 _CLOCK = (
     r"(?P<hour>\d\d?)(?P<colon>:|(?<=\s\d\d)\.(?=\d\d\.))(?P<minute>\d\d)"
     r"(?:(?P=colon)(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"

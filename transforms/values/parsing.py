@@ -19,6 +19,7 @@ from beamload.transforms.schema import dates, floats, numbers
 from beamload.transforms.schema.columns import DECIMALS, Column
 from beamload.transforms.schema.forms import BOOLEAN, PADDING, matches
 from beamload.transforms.schema.inference import MOMENT_TYPES, NUMBER_TYPES, Spelling
+from beamload.transforms.values.iso_times import as_iso
 from beamload.transforms.values.json_text import check_json
 
 NANOSECONDS = "has nanoseconds, which the table cannot hold; --truncate-nanoseconds cuts them"
@@ -157,19 +158,7 @@ def _rewritten(texts: pa.Array, column: Column, spelling: Spelling) -> pa.Array:
         zone = "UTC" if column.type == "TIMESTAMP" else None
         texts = seconds.cast(pa.timestamp("s", zone)).cast(pa.string())
     elif column.type in MOMENT_TYPES:
-        usual = matches(texts, dates.spelled_pattern(spelling.order, clock=True))
-        if not (spelling.order and usual.true_count):
-            beyond = r"\d+" if spelling.truncate else "0+"
-            return pc.replace_substring_regex(texts, rf"(\.\d{{6}}){beyond}(\D|$)", r"\1\2")
-        iso = r"\3-\2-\1" if spelling.order == "day" else r"\3-\1-\2"
-        texts = pc.if_else(usual, texts, None)
-        texts = pc.replace_substring_regex(texts, r"^(\d+)\D(\d+)\D(\d+)", iso)
-        for pattern, padded in (
-            (r"-(\d)-", r"-0\1-"),
-            (r"-(\d)\b", r"-0\1"),
-            (r" (\d):", r" 0\1:"),
-        ):
-            texts = pc.replace_substring_regex(texts, pattern, padded)
+        texts = as_iso(texts, column.type, spelling)
     return texts
 
 

@@ -1,0 +1,99 @@
+"""Dates and times of any spelling as ISO text, by moving their digits.
+
+With every digit made 0 a column has few distinct shapes. Python finds the parts in each shape, and
+NumPy moves them for all its values. Whether the result is a real date is for the caller to check.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from beamload.transforms.schema import dates
+from beamload.transforms.schema.inference import Spelling
+
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_BLANK = b"0000-00-00T00:00:00.000000+00:00"
+_ENDS = {
+    **{"year": 4, "month": 7, "day": 10, "hour": 13, "minute": 16, "second": 19},
+    **{"sign": 27, "hours": 29, "minutes": 32},
+}
+_FRACTION = 20
+_KEPT = {"DATE": slice(10), "DATETIME": slice(26), "TIMESTAMP": slice(32), "TIME": slice(11, 26)}
+_FEW = 8
+"""So few values of a shape are quicker to read one by one."""
+
+
+def as_iso(texts: pa.Array, kind: str, spelling: Spelling) -> pa.Array:
+    """Takes no nulls. A value whose shape is rare, unclear or not of this kind becomes no date."""
+    bounds, data = texts.buffers()[1], bytes(texts.buffers()[2] or b"")
+    starts = np.frombuffer(bounds, np.int32, len(texts), texts.offset * 4)
+    zeroed = [None, bounds, pa.py_buffer(data.translate(_ZEROS))]
+    shapes = pa.Array.from_buffers(pa.string(), len(texts), zeroed, 0, texts.offset)
+    shapes = shapes.dictionary_encode()
+    numbers = shapes.indices.to_numpy()
+    counts, by_shape = np.bincount(numbers), np.argsort(numbers, kind="stable")
+    codes, iso = np.frombuffer(data, np.uint8), np.full((len(texts), len(_BLANK)), 48, np.uint8)
+    ends = np.cumsum(counts)
+    for number in np.flatnonzero(counts >= _FEW).tolist():
+        shape, rows = shapes.dictionary[number].as_py(), by_shape[: ends[number]][-counts[number] :]
+        match = next(dates.spellings_of(shape, spelling.date_format), None)
+        if match and _is_clear(match, kind, spelling):
+            windows = np.lib.stride_tricks.sliding_window_view(codes, len(shape.encode()))
+            iso[rows] = _moved(windows[starts[rows]], match, spelling)
+    kept = np.ascontiguousarray(iso[:, _KEPT[kind]])
+    fixed = pa.Array.from_buffers(pa.binary(kept.shape[1]), len(kept), [None, pa.py_buffer(kept)])
+    return fixed.cast(pa.string())
+
+
+def _is_clear(match: re.Match[str], kind: str, spelling: Spelling) -> bool:
+    """It has one reading, and the type drops none of its parts."""
+    parts = {name for name, part in match.groupdict().items() if part}
+    year = match.groupdict().get("year", "")
+    return (
+        bool(year) != (kind == "TIME")
+        and (len(year) in (0, 4) or (len(year) == 2 and bool(spelling.first_year)))
+        and "ordinal" not in parts
+        and ("first" not in parts or bool(spelling.order))
+        and ("hour" not in parts or kind != "DATE")
+        and (kind == "TIMESTAMP" or not parts & {"utc", "sign"})
+        and ("hour" in parts or not parts & {"minute", "second", "fraction", "utc", "sign"})
+    )
+
+
+def _moved(values: Any, match: re.Match[str], spelling: Spelling) -> Any:
+    """Both have a row of bytes for each value."""
+    iso = np.tile(np.frombuffer(_BLANK, np.uint8), (len(values), 1))
+    names = {"first": spelling.order, "next": "month" if spelling.order == "day" else "day"}
+    parts = {name: part for name, part in match.groupdict().items() if part}
+    for name, part in parts.items():
+        start, end = (
+            len(match.string[: match.start(name)].encode()),
+            _ENDS.get(names.get(name, name)),
+        )
+        digits = values[:, start : start + len(part)]
+        if name == "fraction":
+            iso[:, _FRACTION : _FRACTION + min(len(part), 6)] = digits[:, :6]
+            iso[(digits[:, 6:] != 48).any(axis=1) & (not spelling.truncate), _FRACTION] = ord("?")
+        elif name == "month" and part.isalpha():
+            _put(iso, _ENDS[name], dates.month_number(part))
+        elif end:
+            iso[:, end - len(part) : end] = digits
+    if len(parts.get("year", "")) == 2:
+        years = dates.in_century(_get(iso, _ENDS["year"]), spelling.first_year or 0)
+        _put(iso, _ENDS["year"] - 2, years // 100)
+    if "half" in parts:
+        hours = _get(iso, _ENDS["hour"])
+        later = hours % 12 + 12 * (parts["half"] in "pP")
+        _put(iso, _ENDS["hour"], np.where((hours >= 1) & (hours <= 12), later, 99))
+    return iso
+
+
+def _get(iso: Any, end: int) -> Any:
+    """The two digits that end here."""
+    return (iso[:, end - 2].astype(np.int32) - 48) * 10 + iso[:, end - 1] - 48
+
+
+def _put(iso: Any, end: int, numbers: Any) -> None:
+    iso[:, end - 2], iso[:, end - 1] = 48 + numbers // 10, 48 + numbers % 10
