@@ -248,6 +248,15 @@ def test_no_source_value_of_any_format_gets_past_a_select(site, tmp_path, extens
     assert "SECRET" not in str([outcome, report.read_text(), *map(site.harness.rows, tables)])
 
 
+def test_the_keys_of_a_dropped_object_stay_out_of_the_ledger(site):
+    select = "id, who.code AS code"
+    first = '{"id": 1, "who": {"code": "x", "SECRET1": 1}, "seen": {"SECRET2": 1}}'
+    site.load(site.put("a.jsonl", first), select=select)
+    site.load(site.put("b.jsonl", '{"id": 2, "who": {"code": "2024-01-02T03:04Z"}}'), select=select)
+    assert site.rows() == [(1, "x"), (2, "2024-01-02T03:04Z")]
+    assert "SECRET" not in str(site.harness.rows("_beamload_loads"))
+
+
 def test_a_named_file_or_the_option_keeps_the_records(site, tmp_path):
     options = {"select": "id", "require": "id > 1", "max_bad_records": 1}
     site.load(table="u", rejects=tmp_path / "bad.jsonl", **options)

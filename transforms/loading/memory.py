@@ -1,10 +1,10 @@
 """What the ledger remembers of a table's columns: their sources, and which have no type yet."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 
-from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.files import parse_schema
 from beamload.transforms.schema.names import name_key
 from beamload.transforms.warehouses.base import Warehouse
@@ -34,11 +34,11 @@ def inputs_of(facts: Facts) -> Schema:
     return tuple(replace(column, source_name=source) for column, (_, source) in columns)
 
 
-def news(columns: Schema, inputs: Schema, facts: Facts) -> dict[str, str]:
-    """The facts that differ from those that are known."""
+def news(columns: Schema, inputs: Schema, needs: Set[str], facts: Facts) -> dict[str, str]:
+    """The facts that differ from those that are known. `needs` are the names in the user's SQL."""
     given = (
         (f"input:{name_key(c.name)}", json.dumps([c.as_json(), c.source_name], ensure_ascii=False))
-        for c in inputs
+        for c in _with_only(inputs, {*needs, *_names(columns)})
         if not c.untyped
     )
     return {
@@ -46,6 +46,21 @@ def news(columns: Schema, inputs: Schema, facts: Facts) -> dict[str, str]:
         for name, value in (*_facts_of(columns, ""), *given)
         if value != facts.get(name, "") and max(len(name), len(value)) <= LONGEST_TEXT
     }
+
+
+def _with_only(columns: Iterable[Column], public: Set[str]) -> Iterator[Column]:
+    """The keys inside an object that is kept out of the table may be data themselves."""
+    for column in columns:
+        members = (member for member in column.fields if name_key(member.name) in public)
+        fields = tuple(_with_only(members, public))
+        if fields or not column.fields:
+            yield replace(column, fields=fields)
+
+
+def _names(columns: Schema) -> Iterator[str]:
+    for column in columns:
+        yield name_key(column.name)
+        yield from _names(column.fields)
 
 
 def _sourced(columns: Schema, facts: Facts, path: str) -> Schema:

@@ -265,7 +265,8 @@ def _entry(
     """For the ledger."""
     survey, table, action = draft.survey, standing.table, warehouse.options.if_exists
     inputs = draft.inputs if survey and survey.reshaped else ()
-    facts = news(columns, inputs, {} if warehouse.replaces_table else standing.facts)
+    needs = survey.request.needs if survey else set()
+    facts = news(columns, inputs, needs, {} if warehouse.replaces_table else standing.facts)
     swaps = bool(survey and survey.choice.replacing - draft.tally.left_out.keys())
     had_rows = table and not table.empty and not standing.has_history
     if not warehouse.replaces_table and (swaps or had_rows or action.startswith("replace")):

@@ -71,6 +71,11 @@ class Request:
         takes = self.ledger.force or (unsaid and self.warehouse.options.if_exists == "merge")
         return "load" if takes else self.ledger.if_duplicate
 
+    @property
+    def needs(self) -> set[str]:
+        """The keys of the names that its SQL reads."""
+        return {name for mapping in self.mappings for name in mapping.needs}
+
     def writer(self, *, rehearses: bool = False) -> Writer:
         reading, skips = self.reading, self.ledger.if_bad_file == "skip"
         return Writer(

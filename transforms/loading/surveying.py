@@ -220,7 +220,7 @@ def _context(found: Survey, transformed: bool) -> Context:
         columns = _nullable(inputs_of(found.standing.facts)) or columns
     # Then a value that needs a wider type is a reject, and so tells which file is bad.
     widen = None if strategy == "strict" and found.sets_aside else warehouse.widen
-    names = {name for mapping in found.request.mappings for name in mapping.needs}
+    names = found.request.needs
     # Without the ledger's word, the table's columns may be the results and not the inputs.
     known = columns if not found.reshaped or inputs_of(found.standing.facts) else ()
     context = replace(context, named=tuple(c for c in known if name_key(c.name) in names))
