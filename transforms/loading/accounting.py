@@ -60,14 +60,13 @@ def records_of(
     for file in sorted(file for file in survey.files if file.size):
         if file.uri in tally.left_out:
             status, reason = tally.left_out[file.uri]
-            records.append(
-                FileRecord.of(file, status, 0, 0, printable(said(reason))[:LONGEST_TEXT])
-            )
+            reason = printable(said(reason.removeprefix(file.uri).lstrip(",: ")))
+            records.append(FileRecord.of(file, status, 0, 0, reason[:LONGEST_TEXT]))
         else:
             counts = tally.files.get(file.uri) or FileCounts()
             rows = counts.staged if traced else counts.emitted
             records.append(FileRecord.of(file, LOADED, rows, counts.rejected))
-    bad = [str(record.reason) for record in records if record.status == SET_ASIDE]
+    bad = [f"{r.uri}: {r.reason}" for r in records if r.status == SET_ASIDE]
     none_good = all(record.status != LOADED for record in records)
     if bad and none_good and survey.request.batch is None and not tally.failures:
         raise LoadError("\n  ".join(["Every new file is bad, so nothing was loaded.", *bad[:5]]))

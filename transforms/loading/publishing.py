@@ -120,11 +120,7 @@ def _report(draft: Draft, warehouse: Warehouse) -> LoadReport:
         else draft.records
     )
     statuses = Counter(record.status for record in records)
-    reasons = [
-        f"Left out {r.uri}: {r.reason.removeprefix(r.uri).lstrip(',: ')}"
-        for r in records
-        if r.reason and not tally.failures
-    ]
+    reasons = [f"Left out {r.uri}: {r.reason}" for r in records if r.reason and not tally.failures]
     report = LoadReport(
         table=warehouse.name,
         status="failed" if tally.failures else "skipped",

@@ -176,9 +176,8 @@ def line_of(report: LoadReport) -> str:
         for f in report.files
         if f["reason"] and f["status"] != "skipped"
     ]
-    return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {report.table}: {'; '.join(parts)}".replace(
-        "\n", " "
-    )
+    line = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {report.table}: {'; '.join(parts)}"
+    return line.replace("\n", " ")
 
 
 def _version(file: StoredFile) -> tuple[str, str]:
