@@ -5,9 +5,12 @@ import re
 import sys
 import tomllib
 from functools import cache
+from importlib import import_module
 from importlib.metadata import distribution
 from itertools import chain
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -45,6 +48,12 @@ def provider(imported):
     parents = {".".join(parts[:end]) for end in range(1, len(parts) + 1)}
     installed = (name for name in map(name_of, REQUIRED) if name not in NOT_INSTALLED.values())
     return next((name for name in installed if parents & modules_of(name)), None)
+
+
+@pytest.mark.parametrize("package", ["launchers", "transforms", "transforms.warehouses.bigquery"])
+def test_every_public_name_can_be_imported(package):
+    module = import_module(f"beamload.{package}")
+    assert all(getattr(module, name).__name__ == name for name in module.__all__)
 
 
 def test_every_import_is_declared():

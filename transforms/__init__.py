@@ -53,6 +53,7 @@ _MODULES = (
     "records.errors",
     "records.report",
     "records.rejects",
+    "graph.steps",
     "read",
     "write",
     "load",
