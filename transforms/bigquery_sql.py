@@ -5,14 +5,15 @@ from typing import Any
 
 import apache_beam as beam
 
-from beamload.transforms.graph.steps import start
+from beamload.transforms.graph.steps import Step, start
+from beamload.transforms.options.base import Options
 from beamload.transforms.options.bigquery import QueryOptions
 from beamload.transforms.records.report import LoadReport
 from beamload.transforms.staging.run import Run
 from beamload.transforms.warehouses.bigquery.query import Queries, QueryResult, Sql
 
 
-class RunBigQuerySql(beam.PTransform):
+class RunBigQuerySql(Step):
     """Runs SQL once, when the loads whose reports it is given are done and none has failed.
 
     It runs after a skipped load too, so that a rerun makes up for SQL that failed. It also takes
@@ -26,7 +27,7 @@ class RunBigQuerySql(beam.PTransform):
     """
 
     def __init__(self, sql: Sql | Sequence[Sql], to: str | None = None, **options: Any) -> None:
-        super().__init__()
+        super().__init__(Options())
         self._queries = Queries(sql, to, QueryOptions.of(**options))
 
     def expand(self, reports: Any) -> Any:

@@ -32,9 +32,7 @@ class LoadFiles(Step):
         self.request, self.between = Request.of(sources, to, table, **options), transform
         check_pushdown(self.request, transformed=transform is not None)
         warehouse = self.request.warehouse
-        super().__init__(
-            warehouse.options, self.request.sources, to=warehouse.destination, table=warehouse.table
-        )
+        super().__init__(warehouse.options, to=warehouse.destination, table=warehouse.table)
 
     def display_data(self) -> dict[str, str]:
         reading = {name: str(value) for name, value in self.request.reading.given().items()}

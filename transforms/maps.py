@@ -13,9 +13,8 @@ class _Map(Apply):
     def __init__(self, function: Any, options: dict[str, Any], *, on_batches: bool) -> None:
         if not callable(function):
             raise UsageError(f"{type(self).__name__} takes a function.")
-        mapping = mapping_of(function, MapOptions.of(**located(options)), on_batches=on_batches)
-        code = getattr(function, "__code__", None)
-        super().__init__(mapping, code and (code.co_firstlineno, code.co_code, code.co_names))
+        terms = MapOptions.of(**located(options))
+        super().__init__(mapping_of(function, terms, on_batches=on_batches))
 
 
 class MapBatches(_Map):

@@ -25,7 +25,7 @@ class ReadFiles(Step):
         self.sources = () if sources is None else normalized(sources)
         self.reading = read_options(**({"format": self.format} if self.format else {}) | options)
         shown = {"source": self.sources[0]} if self.sources else {}
-        super().__init__(self.reading, self.sources, **shown)
+        super().__init__(self.reading, **shown)
 
     def expand(self, given: Any) -> Any:  # A `Reading`, which Beam cannot take as a hint.
         piped = isinstance(given, PCollection)

@@ -58,7 +58,7 @@ class ToRows(Step):
         if is_schema_file(schema):
             raise UsageError("Beam needs a Row's types while the graph is built: give them inline.")
         self.columns = parse_schema(schema)
-        super().__init__(Options(), self.columns)
+        super().__init__(Options())
 
     def expand(self, given: Any) -> PCollection:
         batches = batches_of(given)
@@ -79,7 +79,7 @@ class FromRows(Step):
         self._late = schema if isinstance(schema, PCollection) else None
         schema = None if self._late else schema
         self.mapping = MapOptions.of(**located({"schema": schema, **options}))
-        super().__init__(self.mapping, self._late and self._late.producer.full_label)
+        super().__init__(self.mapping)
 
     def expand(self, rows: PCollection) -> Any:  # A `Reading`, which Beam cannot take as a hint.
         options = self.mapping

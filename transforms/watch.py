@@ -40,9 +40,7 @@ class WatchFiles(Step):
         digest = "".join(m.digest for m in self._mappings)
         self._watcher = Watcher(request, WatchOptions.of(**own), digest)
         warehouse = request.warehouse
-        super().__init__(
-            warehouse.options, request.sources, to=warehouse.destination, table=warehouse.table
-        )
+        super().__init__(warehouse.options, to=warehouse.destination, table=warehouse.table)
 
     def expand(self, begin: Any) -> PCollection:
         if isinstance(begin, PCollection):

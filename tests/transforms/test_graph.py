@@ -10,11 +10,14 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from beamload.transforms import (
+    FromRows,
     LoadError,
     LoadFiles,
     MapRows,
     ReadFiles,
+    RunBigQuerySql,
     StageParquet,
+    ToRows,
     WriteToDuckDB,
 )
 from beamload.transforms.graph.steps import start
@@ -80,15 +83,15 @@ def test_each_readers_rejects_go_where_it_says(tmp_path, database):
     assert [row["file"] for row in kept] == [f"{tmp_path}/{name}/in.csv" for name in "abc"]
 
 
-def test_uses_that_differ_have_different_labels():
+def test_no_two_uses_have_one_label():
     pipeline = beam.Pipeline("FnApiRunner")
     for folder in "ab":
         reading = pipeline | ReadFiles(f"{folder}/*.csv")
         _ = pipeline | LoadFiles(f"{folder}/*.csv", "w.duckdb", "t")
         _ = reading | StageParquet(f"{folder}/out")
-    _ = reading | MapRows(lambda row: row)
-    _ = reading | MapRows(lambda row: None)
-    assert len(pipeline.transforms_stack[0].parts) == 8
+        _ = reading | MapRows(lambda row: row) | ToRows() | FromRows()
+        _ = pipeline | RunBigQuerySql("SELECT 1", "bigquery://project/shop")
+    assert len(pipeline.transforms_stack[0].parts) == 14
 
 
 def test_a_stored_graph_loads_on_each_run(tmp_path, database):

@@ -27,9 +27,9 @@ from beamload.transforms.schema.evolution import unify
 class Apply(Step):
     """The result's `rejects` and `counts` go on from those of the input, if that is a `Reading`."""
 
-    def __init__(self, mapping: Mapping, identity: Any = None) -> None:
+    def __init__(self, mapping: Mapping) -> None:
         self.mapping = mapping
-        super().__init__(mapping.options, identity, function=mapping.name)
+        super().__init__(mapping.options, function=mapping.name)
 
     def expand(self, given: Any) -> Any:  # A `Reading`, which Beam cannot take as a hint.
         return apply(self.mapping, batches_of(given), given)

@@ -1,8 +1,9 @@
 """What all the PTransforms share: the reader's tuple, labels, shuffles and the run's id."""
 
 import gc
-import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import count
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -16,6 +17,7 @@ from beamload.transforms.records.errors import UsageError
 from beamload.transforms.staging.run import Run
 
 _RECOMPUTING = ("FlinkRunner", "SparkRunner", "PortableRunner")
+_USES = defaultdict[str, Iterator[int]](lambda: count(1))
 
 # Workers import this too. With Beam's 2,000 modules loaded, collecting at Python's usual pace
 # takes a third of the time of a load with many files or columns.
@@ -54,16 +56,13 @@ class Step(beam.PTransform):
     options: Options
     shown: dict[str, str]
 
-    def __init__(self, options: Options, identity: Any = None, **shown: str) -> None:
-        """`identity` is whatever else tells this use from another."""
-        super().__init__()
-        self.options, self.shown = options, shown
-        self._digest = zlib.crc32(ascii((identity, self.display_data())).encode())
-
-    def default_label(self) -> str:
+    def __init__(self, options: Options, **shown: str) -> None:
         # Beam takes a slash for a level of nesting, and refuses a label that stands twice.
-        names = [text.rstrip("/").rpartition("/")[2] for text in self.shown.values()]
-        return f"{type(self).__name__}({', '.join([*names, f'#{self._digest:08x}'])})"
+        names = ", ".join(text.rstrip("/").rpartition("/")[2] for text in shown.values())
+        label = f"{type(self).__name__}({names})"
+        number = next(_USES[label])
+        super().__init__(f"{label} {number}" if number > 1 else label)
+        self.options, self.shown = options, shown
 
     def display_data(self) -> dict[str, str]:
         return self.shown | {name: str(value) for name, value in self.options.given().items()}
