@@ -55,7 +55,7 @@ class TestBadFiles:
             f"{site.inbox}/{name}",
         )
 
-    @pytest.mark.parametrize("split_size", [7, None])
+    @pytest.mark.parametrize("split_size", [40, None])
     def test_all_kinds_at_once_on_beam(self, site, split_size):
         for name, (content, _) in {"a.csv": (ONE, ""), "z.csv": (TWO, ""), **BAD}.items():
             site.put(name, content)
