@@ -223,6 +223,7 @@ def test_a_file_that_breaks_off_has_no_footer(read, last):
         ("id,n\n1,1\n2,2\n,3\n3,4\n4,5\n,9\n,12\n", {}, "line 4: .* subtotal"),
         (TABLE + "site,day,wind,rain\n" + BODY, {}, "line 5: .* another order"),
         (TABLE + "\nshop,opened,sales,staff\n" + BODY, {}, "line 6 .* second table"),
+        ("id,name\n1,Al\n2,Bo\n\nsku,n\na,1\nb,2\n", {}, "line 5 .* second table"),
         ("Name:,2024-01-01\nAl,early\nBo,late\n", {}, "line 2 .*--skip-leading-rows 1"),
         ("Al,red\nBo,red\nCy,red\n", {}, "line 1 looks like data"),
         ("Al,NULL\nBo,4\nCy,5\n", {}, "line 1 looks like data"),

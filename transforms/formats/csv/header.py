@@ -127,8 +127,11 @@ def _is_message(rows: list[Row]) -> bool:
 
 def _other_table(titles: list[Row], header: Header) -> Row | None:
     """The header of a second table, if the titles are a first or a blank row sets one off."""
-    counts = Counter(len(row.filled) for row in titles if not row.is_comment)
-    if any(width > 2 and count > 4 for width, count in counts.items()):
+    wide = [row for row in titles if len(row.filled) > 1 and not row.is_comment]
+    counts = Counter(len(row.filled) for row in wide)
+    # A setting starts with its name, where a record may start with a number or a date.
+    records = sum(row.kinds.get(0, TEXT) != TEXT for row in wide)
+    if records > 1 or any(width > 2 and count > 4 for width, count in counts.items()):
         return header.row
     own = list(map(str.casefold, header.names))
     body = [row for row in header.body if list(map(str.casefold, row.names)) != own]
