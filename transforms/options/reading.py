@@ -155,5 +155,5 @@ class ReadOptions(ListOptions, ParseOptions, RejectOptions, Access):
         default=None,
         gt=0,
         description="The most bytes of input in one piece of work. "
-        "By default 64 MiB, and more in a load of over 670 GB.",
+        "By default up to 64 MiB (32 for JSON), and more in a very large load.",
     )

@@ -24,10 +24,8 @@ class Piece(NamedTuple):
 
 
 def pieces(listing: Listing) -> Iterator[Piece | Listing]:
-    tally, bare = (
-        listing.tally,
-        Listing(listing.context, roots=listing.roots, sets_aside=listing.sets_aside),
-    )
+    tally = listing.tally
+    bare = Listing(listing.context, roots=listing.roots, sets_aside=listing.sets_aside)
     files = () if tally.failures else (f for f in listing.files if f.uri not in tally.left_out)
     for group, split_size in _grouped(files, listing.context.options.split_size):
         yield from (Piece(bare, parts) for parts in _parts_of(group, split_size))

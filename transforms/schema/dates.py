@@ -165,10 +165,8 @@ def _filled(match: re.Match[str], parts: dict[str, str], escape: Callable[[str],
     """The matched text, with these in the places of its parts."""
     text, end = "", 0
     for name in sorted(filter(match.groupdict().get, parts), key=match.start):
-        text, end = (
-            text + escape(match.string[end : match.start(name)]) + parts[name],
-            match.end(name),
-        )
+        text = text + escape(match.string[end : match.start(name)]) + parts[name]
+        end = match.end(name)
     return text + escape(match.string[end:])
 
 

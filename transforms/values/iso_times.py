@@ -68,10 +68,8 @@ def _moved(values: Any, match: re.Match[str], spelling: Spelling) -> Any:
     names = {"first": spelling.order, "next": "month" if spelling.order == "day" else "day"}
     parts = {name: part for name, part in match.groupdict().items() if part}
     for name, part in parts.items():
-        start, end = (
-            len(match.string[: match.start(name)].encode()),
-            _ENDS.get(names.get(name, name)),
-        )
+        start = len(match.string[: match.start(name)].encode())
+        end = _ENDS.get(names.get(name, name))
         digits = values[:, start : start + len(part)]
         if name == "fraction":
             iso[:, _FRACTION : _FRACTION + min(len(part), 6)] = digits[:, :6]

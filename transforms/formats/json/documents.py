@@ -97,11 +97,9 @@ class _Cutter:
         alone = (codes[at[leads]] == ord("[")) & (codes[at[leads + 1]] != ord(","))
         self.found |= bool((matched == level).any())
         self.overrun = bool(depths.min() < 0 or (not self.path and (depths[1:-1] == 0).any()))
-        self.rest, self.depth, self.matched = (
-            codes[at[-1] :].tobytes(),
-            int(depths[-1]),
-            int(matched[-1]),
-        )
+        self.rest = codes[at[-1] :].tobytes()
+        self.depth = int(depths[-1])
+        self.matched = int(matched[-1])
         return records.filter(~alone | (pc.binary_length(records).to_numpy() > 0))
 
     def _matched(self, codes: Any, at: Any, depths: Any) -> Any:

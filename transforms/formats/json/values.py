@@ -94,19 +94,15 @@ class Values:
         dated = dated.to_numpy(zero_copy_only=False)[tree.keys[members]]
         inner = Values.after(tree, tree.colons[members])
         deeper = inner[dated].unwrapped()
-        inner.marks[dated], inner.starts[dated], inner.kinds[dated] = (
-            deeper.marks,
-            deeper.starts,
-            deeper.kinds,
-        )
+        inner.marks[dated] = deeper.marks
+        inner.starts[dated] = deeper.starts
+        inner.kinds[dated] = deeper.kinds
         kinds = np.where(
             dated & (inner.kinds == NUMBER), MILLISECONDS, meant * (inner.kinds == STRING)
         )
         result, plain = self[np.arange(len(self))], kinds != 0
-        result.marks[rows[plain]], result.starts[rows[plain]] = (
-            inner.marks[plain],
-            inner.starts[plain],
-        )
+        result.marks[rows[plain]] = inner.marks[plain]
+        result.starts[rows[plain]] = inner.starts[plain]
         result.kinds[rows[plain]] = kinds[plain]
         return result
 

@@ -15,11 +15,9 @@ from beamload.transforms.warehouses.bigquery.statements import Transfer, stateme
 from beamload.transforms.warehouses.bigquery.target import Target
 from beamload.transforms.warehouses.ledger import LEDGER_TABLE
 
-_JOBS, _READ, _WRITE = (
-    "bigquery.jobs.create",
-    "bigquery.tables.getData",
-    "bigquery.tables.updateData",
-)
+_JOBS = "bigquery.jobs.create"
+_READ = "bigquery.tables.getData"
+_WRITE = "bigquery.tables.updateData"
 
 
 class Permissions:
