@@ -10,7 +10,7 @@ import pytest
 
 from beamload.transforms import LoadError, UsageError
 from beamload.transforms.loading.request import Request
-from beamload.transforms.mapping import sql
+from beamload.transforms.mapping.sql import steps
 from tests.samples import avro, parquet
 from tests.support import beamload, load, write
 from tests.transforms.formats.test_archives import workbook, zipped
@@ -78,9 +78,9 @@ def test_a_row_on_which_an_expression_fails_is_a_reject(site, select, column):
 
 
 def test_many_failing_rows_take_few_queries(site, monkeypatch):
-    queries, run = [], sql._run
+    queries, run = [], steps.run
     monkeypatch.setattr(
-        sql, "_run", lambda query, batch: queries.append(query) or run(query, batch)
+        steps, "run", lambda query, batch: queries.append(query) or run(query, batch)
     )
     site.put("a.csv", "v\n" + "1\nx\n" * 500)
     assert site.load(select="v::INT AS n", max_bad_records=500).rows_loaded == 500

@@ -1,106 +1,53 @@
-"""--select, --where and --require: DuckDB's expressions over each batch, one row at a time."""
+"""What each option makes of a batch, and which rows it fails on."""
 
-import json
 import re
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial, reduce
-from itertools import chain
-from typing import Any
+from functools import cache, reduce
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from beamload.transforms.mapping.mapper import NO_QUOTES, Mapping
-from beamload.transforms.options.shaping import ShapeOptions
-from beamload.transforms.options.writing import MapOptions
+from beamload.transforms.mapping.mapper import NO_QUOTES
+from beamload.transforms.mapping.sql.engine import cause_of, run
+from beamload.transforms.mapping.sql.expressions import (
+    Tree,
+    items_of,
+    nodes_of,
+    sql_of,
+    with_legal_names,
+)
 from beamload.transforms.records.errors import LoadError, UsageError, excerpt
-from beamload.transforms.records.origins import Origins, lacks_of, order_of, with_origins
+from beamload.transforms.records.origins import lacks_of, order_of, with_origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Column, Schema
-from beamload.transforms.schema.names import name_key
+from beamload.transforms.schema.columns import Schema
 from beamload.transforms.values.batches import Settled, from_arrow
 from beamload.transforms.values.parsing import Problem, Problems
 from beamload.transforms.values.rejecting import rows_as_json, set_aside
 
-_CLOSED = {
-    "threads": 1,
-    "enable_external_access": False,
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "python_enable_replacements": False,
-}
 _NOT_OF_A_ROW = (duckdb.OperationalError, duckdb.InternalError, duckdb.FatalException)
-_BEYOND_A_ROW = {"WINDOW": "a window", "SUBQUERY": "a subquery", "PARAMETER": "a parameter"}
-_QUOTED_NAME = re.compile(rb'"((?:[^"]|"")+)"')
 _CONSTANT = re.compile(r"'(?:[^']|'')*'")
 # Arrow would get other values than these types have.
 _AS_TEXT = ("UHUGEINT", "BIGNUM", "BIT", "TIME WITH TIME ZONE")
 _EXPLAINED = 10
-_thread = threading.local()
-
-Tree = dict[str, Any]
-
-
-def sql_mapping(shape: ShapeOptions, options: MapOptions) -> Mapping:
-    """Refuses what is not an expression over one row."""
-    needs = set[str]()
-    for option, text in _clauses(shape):
-        items = _items(text, option)
-        needs.update(name_key(name) for node in _nodes(items) for name in _names_in(node))
-        if option != "--select" and (items[1:] or items[0]["alias"]):
-            raise UsageError(f"{option} takes one condition. Join several with AND.")
-    work, source = partial(_shaped, shape), shape.model_dump_json()
-    return Mapping(
-        "SQL",
-        work,
-        options,
-        source=source,
-        reshapes=bool(shape.select),
-        is_sql=True,
-        needs=frozenset(needs),
-    )
-
-
-def _names_in(node: Tree) -> list[str]:
-    replaced = (entry["key"] for entry in node.get("replace_list", ()))
-    renamed = (entry["key"]["column"] for entry in node.get("rename_list", ()))
-    return [*node.get("column_names", ()), *node.get("exclude_list", ()), *replaced, *renamed]
-
-
-def _clauses(shape: ShapeOptions) -> list[tuple[str, str]]:
-    required = (("--require", text) for text in shape.require)
-    given = ("--where", shape.where), *required, ("--select", shape.select)
-    return [(option, text) for option, text in given if text]
-
-
-def _shaped(
-    shape: ShapeOptions, batch: pa.RecordBatch, origins: Origins, declared: Schema, truncate: bool
-) -> Iterator[Settled]:
-    schema = batch.schema.remove_metadata().serialize().to_pybytes()
-    pieces = iter([Settled(batch, origins, [])])
-    for option, text in _clauses(shape):
-        pieces = chain.from_iterable(map(_step(option, text, schema, truncate), pieces))
-    return pieces
 
 
 @cache
-def _step(option: str, text: str, schema: bytes, truncate: bool) -> "_Step":
+def step_for(option: str, text: str, schema: bytes, truncate: bool) -> "_Step":
     """It is tried on no rows first, so an error here holds no value, and a later one is a row's."""
     empty = pa.RecordBatch.from_pylist([], pa.ipc.read_schema(pa.py_buffer(schema)))
     columns = columns_of(empty.schema, keep_required=True)
     kind = {"--where": _Where, "--require": _Require, "--select": _Select}[option]
     try:
-        step = kind(option, _with_legal_names(text, columns), columns, empty, truncate)
+        step = kind(option, with_legal_names(text, columns), columns, empty, truncate)
         step.computed(empty)
     except duckdb.Error as error:
-        cause = _cause(error).partition(": ")[2].translate(NO_QUOTES).rstrip(".!")
+        cause = cause_of(error).partition(": ")[2].translate(NO_QUOTES).rstrip(".!")
         listed = ", ".join(f"{c.name} {c.type_name}" for c in columns[:30])
         raise UsageError(
             f"{option} does not fit the input: {cause}. The input has {listed}. --schema can "
@@ -120,25 +67,27 @@ class _Step:
     truncate: bool
 
     def __post_init__(self) -> None:
-        self.items = _items(self.text, self.option)
+        self.items = items_of(self.text, self.option)
         self.query = f"SELECT ({self.text}\n)::BOOLEAN FROM input"
 
     def applied(self, piece: Settled, computed: list[pa.Array]) -> Settled:
         raise NotImplementedError
 
     def computed(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        return _run(self.query, batch) if self.query else []
+        return run(self.query, batch) if self.query else []
 
     def __call__(self, piece: Settled) -> Iterator[Settled]:
         """Where TRY cannot tell which rows fail, the batch is halved, down to those."""
         try:
             computed = self.computed(piece.batch)
         except _NOT_OF_A_ROW as error:
-            raise LoadError(f"{self.option} could not run: {excerpt(_cause(error), 200)}") from None
+            raise LoadError(
+                f"{self.option} could not run: {excerpt(cause_of(error), 200)}"
+            ) from None
         except duckdb.Error as error:
             problems = self._failures(piece.batch)
             if not problems and len(piece.batch) == 1:
-                problems = {0: Problem("", f"{self.option} fails: {excerpt(_cause(error), 200)}")}
+                problems = {0: Problem("", f"{self.option} fails: {excerpt(cause_of(error), 200)}")}
         else:
             yield self.applied(piece, computed)
             return
@@ -159,9 +108,9 @@ class _Step:
         return problems
 
     def _failures_of(self, tree: Tree, batch: pa.RecordBatch) -> Problems:
-        sql = _sql_of(tree | {"alias": ""})
+        sql = sql_of(tree | {"alias": ""})
         tried = sql if isinstance(self, _Select) else f"({sql})::BOOLEAN"
-        failed = reduce(pc.or_, _run(f"SELECT TRY([{tried}]) IS NULL FROM input", batch))
+        failed = reduce(pc.or_, run(f"SELECT TRY([{tried}]) IS NULL FROM input", batch))
         rows, problems = pc.indices_nonzero(failed).to_pylist(), Problems()
         column, values = self._subject(tree, batch, rows)
         # A constant may be a hash's salt.
@@ -171,13 +120,13 @@ class _Step:
         # The cause takes a query of its own.
         for row in rows[:_EXPLAINED]:
             try:
-                _run(f"SELECT {tried} FROM input", batch.slice(row, 1))
+                run(f"SELECT {tried} FROM input", batch.slice(row, 1))
             except duckdb.Error as error:
-                problems[row] = Problem(column, f"{reason}: {excerpt(_cause(error), 200)}")
+                problems[row] = Problem(column, f"{reason}: {excerpt(cause_of(error), 200)}")
         return problems
 
     def _reads(self, tree: Tree) -> list[str]:
-        paths = (node["column_names"] for node in _nodes(tree) if "column_names" in node)
+        paths = (node["column_names"] for node in nodes_of(tree) if "column_names" in node)
         return list({c.name: None for path in paths if (c := find(self.columns, path[0]))})
 
     def _subject(self, tree: Tree, batch: pa.RecordBatch, rows: list[int]) -> tuple[str, list[str]]:
@@ -224,8 +173,8 @@ class _Select(_Step):
     """A column that only passes through never enters DuckDB, which has no type for some."""
 
     def __post_init__(self) -> None:
-        self.items, query = _items(self.text, self.option), f"SELECT {self.text}\nFROM input"
-        names, types = (c.to_pylist() for c in _run(f"DESCRIBE {query}", self.empty)[:2])
+        self.items, query = items_of(self.text, self.option), f"SELECT {self.text}\nFROM input"
+        names, types = (c.to_pylist() for c in run(f"DESCRIBE {query}", self.empty)[:2])
         if twice := [name for name, times in Counter(map(str.lower, names)).items() if times > 1]:
             raise UsageError(
                 f"--select gives two columns the name {twice[0]}. To change one, write "
@@ -254,21 +203,21 @@ class _Select(_Step):
                     raise duckdb.BinderException(f"Binder Error: RENAME finds no column {name}")
             # Over a row that holds each column's place, a star shows which ones it stands for.
             places = pa.record_batch({c.name: [n] for n, c in enumerate(columns)})
-            star = _run(f"SELECT {_sql_of(item | {'replace_list': []})} FROM input", places)
+            star = run(f"SELECT {sql_of(item | {'replace_list': []})} FROM input", places)
             replaced = {find(columns, entry["key"]) for entry in item["replace_list"]}
             return [None if columns[n] in replaced else n for n in (c[0].as_py() for c in star)]
         if len(path) == 1 and (column := find(columns, path[0])):
             return [columns.index(column)]
         # COLUMNS(…) inside an expression makes several.
-        several = any(node.get("class") == "STAR" for node in _nodes(item))
-        count = len(_run(f"SELECT {_sql_of(item)} FROM input", self.empty)) if several else 1
+        several = any(node.get("class") == "STAR" for node in nodes_of(item))
+        count = len(run(f"SELECT {sql_of(item)} FROM input", self.empty)) if several else 1
         return [None] * count
 
     def _feeds(self, item: Tree, source: int | None) -> set[str]:
         """An alias or COLUMNS(…) may stand for any column."""
         if source is not None:
             return {self.columns[source].name}
-        paths = [node.get("column_names") for node in _nodes(item)]
+        paths = [node.get("column_names") for node in nodes_of(item)]
         is_plain = all(find(self.columns, path[0]) for path in paths if path)
         return {*((is_plain and self._reads(item)) or self.empty.column_names)}
 
@@ -294,113 +243,3 @@ class _Select(_Step):
 def _without(piece: Settled, problems: Problems) -> Settled:
     batch, origins, rejects = set_aside(*piece[:2], problems, rows_as_json(piece.batch))
     return Settled(batch, origins, piece.rejects + rejects)
-
-
-def _with_legal_names(text: str, columns: Schema) -> str:
-    """In double quotes, a column may be named as its files spell it."""
-
-    def sources(columns: Schema) -> dict[str, str]:
-        nested = {source: name for c in columns for source, name in sources(c.fields).items()}
-        return nested | {c.source_name or c.name: c.name for c in columns}
-
-    data, legal = text.encode(), sources(columns) | {c.name: c.name for c in columns}
-    for start, _ in reversed(duckdb.tokenize(text)):
-        found = _QUOTED_NAME.match(data, start)
-        if found and (name := legal.get(found[1].decode().replace('""', '"'))):
-            data = data[: found.start(1)] + name.encode() + data[found.end(1) :]
-    return data.decode()
-
-
-def _cause(error: duckdb.Error) -> str:
-    return str(error).partition("\n")[0]
-
-
-def _run(query: str, batch: pa.RecordBatch) -> list[pa.Array]:
-    database = _connection()
-    database.register("input", _readable(batch))
-    table: Any = database.sql(query).to_arrow_table()
-    return [column.combine_chunks() for column in table.columns]
-
-
-def _readable(batch: pa.RecordBatch) -> pa.Table:
-    """To an expression, a number of over 38 digits is text, and a column with no type is NULL."""
-
-    def narrowed(column: Column) -> Column:
-        if pa.types.is_decimal256(column.element.arrow_type):
-            return Column(column.name, "STRING", column.mode)
-        return replace(column, fields=tuple(map(narrowed, column.fields)))
-
-    arrays = [
-        pa.nulls(len(values)) if column.untyped else values.cast(narrowed(column).arrow_type)
-        for column, values in zip(columns_of(batch.schema), batch.columns, strict=True)
-    ]
-    return pa.table(arrays, names=batch.column_names)
-
-
-def _connection() -> duckdb.DuckDBPyConnection:
-    if not hasattr(_thread, "database"):
-        _thread.database = duckdb.connect(config=dict[str, Any](_CLOSED))
-        _thread.database.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
-    database: duckdb.DuckDBPyConnection = _thread.database
-    return database
-
-
-def _parsed(select: str) -> Tree:
-    query = f"SELECT {select}\nFROM input"
-    ((text,),) = _connection().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-    return dict(json.loads(text))
-
-
-def _sql_of(item: Tree) -> str:
-    tree = _parsed("1")
-    tree["statements"][0]["node"]["select_list"] = [item]
-    found = _connection().execute("SELECT json_deserialize_sql(?::JSON)", [json.dumps(tree)])
-    return str(found.fetchall()[0][0]).removeprefix("SELECT ").rpartition(" FROM ")[0]
-
-
-def _items(text: str, option: str) -> list[Tree]:
-    tree = _parsed(text)
-    if tree["error"]:
-        raise UsageError(f"{option} is not valid SQL: {tree['error_message']}.")
-    items: list[Tree] = tree["statements"][0]["node"].get("select_list", [])
-    if _frame(tree) != _frame(_parsed("1")):
-        raise UsageError(
-            f"{option} takes only expressions, with no DISTINCT, FROM or other clause."
-        )
-    for node in _nodes(items):
-        name = node.get("function_name", "").lower()
-        many = name.isidentifier() and name in _of_many_rows() and name
-        if what := _BEYOND_A_ROW.get(node.get("class", "")) or many:
-            raise UsageError(
-                f"{option} sees one row at a time, so it cannot use {what}. Do that with "
-                "--after-sql."
-            )
-    return items
-
-
-def _frame(value: Any) -> Any:
-    """A query without its expressions."""
-    if isinstance(value, dict):
-        return {
-            k: _frame(v) for k, v in value.items() if k not in ("select_list", "query_location")
-        }
-    return list(map(_frame, value)) if isinstance(value, list) else value
-
-
-def _nodes(value: Any) -> Iterator[Tree]:
-    if isinstance(value, dict):
-        yield value
-    for child in value.values() if isinstance(value, dict) else value:
-        yield from _nodes(child) if isinstance(child, dict | list) else ()
-
-
-@cache
-def _of_many_rows() -> set[str]:
-    """Aggregates, what makes rows, and the macros that call those."""
-    functions = "SELECT function_name, function_type, macro_definition FROM duckdb_functions()"
-    listed = _connection().execute(functions).fetchall()
-    names = {"unnest", "unlist"} | {name for name, kind, _ in listed if kind == "aggregate"}
-    bodies = [(name, set(re.findall(r"(\w+)\"?\(", body))) for name, _, body in listed if body]
-    while more := {name for name, calls in bodies if calls & names} - names:
-        names |= more
-    return names

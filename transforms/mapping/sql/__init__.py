@@ -1,0 +1,54 @@
+"""--select, --where and --require: DuckDB's expressions over each batch, one row at a time."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from beamload.transforms.mapping.mapper import Mapping
+from beamload.transforms.mapping.sql.expressions import items_of, names_in, nodes_of
+from beamload.transforms.mapping.sql.steps import step_for
+from beamload.transforms.options.shaping import ShapeOptions
+from beamload.transforms.options.writing import MapOptions
+from beamload.transforms.records.errors import UsageError
+from beamload.transforms.records.origins import Origins
+from beamload.transforms.schema.columns import Schema
+from beamload.transforms.schema.names import name_key
+from beamload.transforms.values.batches import Settled
+
+
+def sql_mapping(shape: ShapeOptions, options: MapOptions) -> Mapping:
+    """Refuses what is not an expression over one row."""
+    needs = set[str]()
+    for option, text in _clauses(shape):
+        items = items_of(text, option)
+        needs.update(name_key(name) for node in nodes_of(items) for name in names_in(node))
+        if option != "--select" and (items[1:] or items[0]["alias"]):
+            raise UsageError(f"{option} takes one condition. Join several with AND.")
+    work, source = partial(_shaped, shape), shape.model_dump_json()
+    return Mapping(
+        "SQL",
+        work,
+        options,
+        source=source,
+        reshapes=bool(shape.select),
+        is_sql=True,
+        needs=frozenset(needs),
+    )
+
+
+def _clauses(shape: ShapeOptions) -> list[tuple[str, str]]:
+    required = (("--require", text) for text in shape.require)
+    given = ("--where", shape.where), *required, ("--select", shape.select)
+    return [(option, text) for option, text in given if text]
+
+
+def _shaped(
+    shape: ShapeOptions, batch: pa.RecordBatch, origins: Origins, declared: Schema, truncate: bool
+) -> Iterator[Settled]:
+    schema = batch.schema.remove_metadata().serialize().to_pybytes()
+    pieces = iter([Settled(batch, origins, [])])
+    for option, text in _clauses(shape):
+        pieces = chain.from_iterable(map(step_for(option, text, schema, truncate), pieces))
+    return pieces
