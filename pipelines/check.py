@@ -21,7 +21,7 @@ def build(pipeline: beam.Pipeline, check: Check, run: Run) -> None:
     origin = Origin(check.options.max_bad_records, None)
     read = pipeline | "Choose" >> once(check.listing, run) | Read(origin)
     rows = _shaped(read.reading, check, "Shape")
-    facts = [read.facts, rows.counts, read.batches | "Glance" >> each(Glance.at)]
+    facts = [read.facts, rows.counts, rows.schema, read.batches | "Glance" >> each(Glance.at)]
     if check.request:
         draft, writer = stage(rows.batches, read.facts, check.request.writer(rehearses=True), run)
         if writer.sets_aside:

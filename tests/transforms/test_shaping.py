@@ -257,6 +257,13 @@ def test_the_keys_of_a_dropped_object_stay_out_of_the_ledger(site):
     assert "SECRET" not in str(site.harness.rows("_beamload_loads"))
 
 
+@pytest.mark.parametrize("on_beam", [[], ["--direct_num_workers=1"]])
+def test_a_check_shows_what_the_select_gives(site, on_beam):
+    words = "check", site.put("a.csv", "id,ssn\n1,x\n"), "--select=id + 1 AS next", *on_beam
+    for table in [], ["--to", site.to]:
+        assert "the table has next INT64." in beamload(*words, *table).out
+
+
 def test_a_named_file_or_the_option_keeps_the_records(site, tmp_path):
     options = {"select": "id", "require": "id > 1", "max_bad_records": 1}
     site.load(table="u", rejects=tmp_path / "bad.jsonl", **options)

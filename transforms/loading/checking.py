@@ -36,7 +36,9 @@ from beamload.transforms.records.errors import UsageError
 from beamload.transforms.records.origins import Order, order_of, origins_of
 from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.tally import LOADED, Tally
+from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import find
+from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.evolution import changes
 from beamload.transforms.staging.run import Run
 from beamload.transforms.values.casting import python_values
@@ -118,11 +120,13 @@ class Check:
         stream = shaped(stream, lambda batch: [Glance.at(batch), batch])
         for mapping in self.mappings:
             stream = shaped(stream, Mapper(mapping, math.inf))
-        return (item for item in stream if not isinstance(item, pa.RecordBatch | Reject))
+        stream = shaped(stream, lambda batch: [batch.schema.remove_metadata()])
+        return (item for item in stream if not isinstance(item, Reject))
 
     def summary(self, facts: Iterable[Any]) -> dict[str, Any]:
         """As JSON. `error` is what a load with these options would fail with."""
         glance, tally, draft = Glance(), Tally(), None
+        result: Schema = ()
         for fact in facts:
             if isinstance(fact, Glance):
                 glance.absorb(fact)
@@ -131,7 +135,9 @@ class Check:
             elif isinstance(fact, Resolution):
                 resolution = fact
             elif isinstance(fact, Draft):
-                draft = fact
+                draft, result = fact, fact.schema
+            elif isinstance(fact, pa.Schema) and not draft:
+                result = columns_of(fact)
         columns, differences = resolution.columns, []
         if draft and draft.survey:
             tally, differences = draft.tally, _differences(draft)
@@ -140,6 +146,9 @@ class Check:
         else:
             with tally.catching():
                 tally.check(self.options.max_bad_records)
+        if result and any(mapping.reshapes for mapping in self.mappings):
+            listed = ", ".join(f"{column.name} {column.type_name}" for column in result)
+            tally.note(f"Those are the input's columns. With --select the table has {listed}.")
         return {
             "table": self.request and self.request.warehouse.name,
             "status": "failed" if tally.failures else "ok",
