@@ -48,10 +48,11 @@ class _Commands(click.Group):
         atexit.register(gc.freeze)
         try:
             with _logging_to_stderr():
-                return super().invoke(ctx)
+                super().invoke(ctx)
+            status: Any = 0
         except BeamloadError as error:
             click.echo(f"Error: {printable(str(error))}", err=True)
-            status: Any = 2 if isinstance(error, UsageError) else 1
+            status = 2 if isinstance(error, UsageError) else 1
         except KeyboardInterrupt:
             status = _INTERRUPTED
         except SystemExit as signal:

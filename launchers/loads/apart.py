@@ -6,6 +6,7 @@ Signals then never reach them. DuckDB, interrupted by one, leaves threads that a
 import contextvars
 import ctypes
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
@@ -39,10 +40,21 @@ def run_apart(work: Callable[[], Result], steps: Steps) -> Result:
     except BaseException:
         stop.set()
         if not outcome.done():
-            # As Ctrl-C would: it also ends a wait for a lock, or for a warehouse's job.
-            ident, interrupt = ctypes.c_ulong(thread.ident or 0), KeyboardInterrupt
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(interrupt))
+            _interrupt(thread)
         raise
     finally:
         thread.join(_GRACE_SECONDS)
     return outcome.result()
+
+
+def _interrupt(thread: threading.Thread) -> None:
+    """As Ctrl-C would: it also ends a wait for a lock, or for a warehouse's job."""
+    ident, interrupt = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt)
+    # In Python 3.11 a thread that is starting has its parent's id. It would get the exception, and
+    # the parent would wait for it for ever.
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while not all(other.ident for other in threading.enumerate()):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.001)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, interrupt)

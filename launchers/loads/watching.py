@@ -4,10 +4,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
+from beamload.launchers.loads.apart import run_apart
 from beamload.launchers.loads.place import Place
 from beamload.launchers.loads.placement import Needs, check_place
 from beamload.launchers.loads.running import run_loads
+from beamload.launchers.programs.processes import Steps
 from beamload.launchers.programs.signals import signals_as_exits
 from beamload.pipelines.watch import Watch
 from beamload.transforms.formats.base import Context
@@ -33,7 +36,7 @@ def run_watch(watch: Watch, place: Place, show: Callable[[LoadReport], None]) ->
                 load(replace(watcher.request, batch=nothing), Place())
         while True:
             try:
-                report = watcher.round(load)
+                report = watcher.round(load, partial(run_apart, steps=Steps(print)))
             except BeamloadError as error:
                 watch.save(watcher.status(watcher.failed(error)))
                 raise

@@ -187,6 +187,21 @@ def test_the_command_reports_each_batch_and_ends_on_sigterm(site, tmp_path):
 
 
 @pytest.mark.slow
+def test_sigterm_ends_a_watch_whose_batch_will_not_stop(site, tmp_path):
+    started = tmp_path / "started"
+    stuck = f"import time\ndef f(row):\n    open({str(started)!r}, 'w')\n    time.sleep(9999)"
+    site.put("a.csv", "id\n1\n")
+    watch = subprocess.Popen(command(site, f"--transform={write(tmp_path / 'f.py', stuck)}:f"))
+    try:
+        until(started.exists)
+        watch.terminate()
+        until(lambda: watch.poll() is not None)
+    finally:
+        watch.kill()
+    assert (watch.returncode, ids(site)) == (0, [])
+
+
+@pytest.mark.slow
 def test_soak(site):
     """Files arrive at random, some bad and some twice, while the watcher is killed at random."""
     dice, good, total = random.Random(1), [], int(os.environ.get("BEAMLOAD_TEST_ARRIVALS", 400))
@@ -202,7 +217,7 @@ def test_soak(site):
             time.sleep(dice.random() / 20)
             if dice.random() < 0.02:
                 watch.send_signal(dice.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]))
-                watch.wait()
+                watch.wait(120)
                 watch, kills = subprocess.Popen(command(site, archive, "--quiet")), kills + 1
         until(lambda: watch.poll() is not None or len(ids(site)) >= len(good))
     finally:

@@ -1,10 +1,12 @@
 """Loads files as they arrive, as repeated small loads. The ledger is the only lasting state."""
 
 import logging
+import operator
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -73,15 +75,20 @@ class Watcher:
                 f"at least {_DAY // most + 1}s."
             )
 
-    def round(self, load: Callable[[Request], LoadReport]) -> LoadReport | None:
-        """Loads one batch, if there is any. It raises only what a person must mend."""
+    def round(
+        self, load: Callable[[Request], LoadReport], ask: Callable[..., Any] = operator.call
+    ) -> LoadReport | None:
+        """Loads one batch, if there is any. It raises only what a person must mend.
+
+        `ask` runs the step that reads the ledger.
+        """
         began, report, backlog, batch = time.monotonic(), None, False, list[StoredFile]()
         try:
             listing = list_sources(self.request)
             self.listed_at = datetime.now(UTC).isoformat(timespec="seconds")
             self._settled &= {_version(file) for file in listing.files}
             self._note_waiting(listing)
-            if waiting := self._waiting(listing):
+            if waiting := ask(partial(self._waiting, listing)):
                 batch = self._batch(waiting)
                 request = replace(
                     self.request, batch=Listing(listing.context, batch, roots=listing.roots)
