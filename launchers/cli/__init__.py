@@ -42,7 +42,7 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(_COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> None:
         # Beam's 2,000 modules make every full collection slow, the one at exit too.
         gc.set_threshold(50_000)
         atexit.register(gc.freeze)
@@ -60,7 +60,8 @@ class _Commands(click.Group):
         if any(thread.name == "beamload-steps" for thread in threading.enumerate()):
             # They were told to stop and have not, and Python would wait. A load survives a kill.
             os._exit(status)
-        raise SystemExit(status)
+        if status:
+            raise SystemExit(status)
 
 
 class _Stderr(logging.Handler):
