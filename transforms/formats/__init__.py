@@ -117,7 +117,7 @@ def describes_data(name: str, head: Callable[[int], bytes]) -> bool:
     """
     name = name.rpartition("/")[2].lower()
     if not _PERHAPS_NO_DATA.fullmatch(name):
-        return may_describe_data(name)
+        return bool(_NO_DATA.fullmatch(name))
     start = head(HEAD_SIZE).removeprefix(codecs.BOM_UTF8)
     if name.endswith(".json") or _JSON.match(start):
         records = (_JSON_RECORDS if name.startswith("manifest") else _JSON).match(start) is not None

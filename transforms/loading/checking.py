@@ -38,7 +38,6 @@ from beamload.transforms.records.rejects import Reject
 from beamload.transforms.records.tally import LOADED, Tally
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import find
-from beamload.transforms.schema.columns import Schema
 from beamload.transforms.schema.evolution import changes
 from beamload.transforms.staging.run import Run
 from beamload.transforms.values.casting import python_values
@@ -126,7 +125,7 @@ class Check:
     def summary(self, facts: Iterable[Any]) -> dict[str, Any]:
         """As JSON. `error` is what a load with these options would fail with."""
         glance, tally, draft = Glance(), Tally(), None
-        result: Schema = ()
+        shaped_schema = pa.schema([])
         for fact in facts:
             if isinstance(fact, Glance):
                 glance.absorb(fact)
@@ -135,9 +134,9 @@ class Check:
             elif isinstance(fact, Resolution):
                 resolution = fact
             elif isinstance(fact, Draft):
-                draft, result = fact, fact.schema
-            elif isinstance(fact, pa.Schema) and not draft:
-                result = columns_of(fact)
+                draft = fact
+            elif isinstance(fact, pa.Schema):
+                shaped_schema = fact
         columns, differences = resolution.columns, []
         if draft and draft.survey:
             tally, differences = draft.tally, _differences(draft)
@@ -146,6 +145,7 @@ class Check:
         else:
             with tally.catching():
                 tally.check(self.options.max_bad_records)
+        result = draft.schema if draft else columns_of(shaped_schema)
         if result and any(mapping.reshapes for mapping in self.mappings):
             listed = ", ".join(f"{column.name} {column.type_name}" for column in result)
             tally.note(f"Those are the input's columns. With --select the table has {listed}.")

@@ -69,10 +69,12 @@ def settle(draft: Draft, writer: Writer) -> LoadReport:
 def _refused_file_set_aside(draft: Draft, writer: Writer) -> Draft | None:
     """A watch halves a batch whose rows the table refuses, until one file is to blame."""
     survey, failure = draft.survey, draft.tally.failure
-    read = [record.uri for record in draft.records if record.status == LOADED]
-    if not (survey and survey.request.batch and survey.sets_aside):
+    if not (
+        survey and survey.request.batch and survey.sets_aside and isinstance(failure, RowsError)
+    ):
         return None
-    if not isinstance(failure, RowsError) or len(read) != 1:
+    read = [record.uri for record in draft.records if record.status == LOADED]
+    if len(read) != 1:
         return None
     tally = Tally(left_out=draft.tally.left_out | {read[0]: (SET_ASIDE, str(failure))})
     records = records_of(survey, tally, partial(draft.said, writer))

@@ -26,7 +26,7 @@ from beamload.transforms.formats.json.records import Sorted, is_object, rejects_
 from beamload.transforms.formats.json.tree import Tree
 from beamload.transforms.formats.json.values import Values
 from beamload.transforms.formats.spool import unpacked
-from beamload.transforms.formats.text import PLAIN, Text, next_line_start
+from beamload.transforms.formats.text import PLAIN, Text, next_line_start, peek
 from beamload.transforms.records.errors import LoadError, shown_name
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.profile import Profile, column_count
@@ -119,9 +119,8 @@ class Json(Format):
     def read(
         self, inputs: Iterable[Input], rules: Sequence[Rule], context: Context, *, regular: bool
     ) -> Iterator[Decoded | Skipped]:
-        inputs = iter(inputs)
-        source = next(inputs)
-        for block in self._blocks_again(chain([source], inputs), source.memo):
+        source, inputs = peek(inputs)
+        for block in self._blocks_again(inputs, source.memo):
             objects, bad, blank = (source.memo or {}).pop(_place(block), None) or (
                 Sorted(Values.records(Tree(block)), (), 0) if regular else sort_records(block)
             )
