@@ -264,6 +264,12 @@ def test_a_check_shows_what_the_select_gives(site, on_beam):
         assert "the table has next INT64." in beamload(*words, *table).out
 
 
+def test_a_value_of_only_marks_stays_out_too(site):
+    with pytest.raises(LoadError, match="column pin") as failure:
+        site.load(site.put("a.csv", "id,pin\n1,2\n2,@^&~\n"), select="id", schema="pin:INT64")
+    assert "@^&~" not in str(failure.value)
+
+
 def test_a_named_file_or_the_option_keeps_the_records(site, tmp_path):
     options = {"select": "id", "require": "id > 1", "max_bad_records": 1}
     site.load(table="u", rejects=tmp_path / "bad.jsonl", **options)

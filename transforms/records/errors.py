@@ -48,12 +48,11 @@ def excerpt(value: object, limit: int = 60) -> str:
 
 
 def withheld(text: str, names: Container[str] = ()) -> str:
-    """A message without the values that `excerpt` put into it. Columns' `names` stay, and
-    mere marks, such as a separator."""
+    """A message without the values that `excerpt` put into it. Columns' `names` stay."""
 
     def shown(found: re.Match[str]) -> str:
         inner = found[0][1:-1]
-        return found[0] if inner in names or not any(map(str.isalnum, inner)) else "'…'"
+        return found[0] if not inner or inner in names else "'…'"
 
     return _QUOTED.sub(shown, text)
 
