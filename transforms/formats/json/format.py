@@ -146,9 +146,8 @@ class Json(Format):
         if self.layout != "lines":
             yield from joined(chain.from_iterable(map(self._documents, inputs)))
             return
-        inputs = iter(inputs)
-        source = next(inputs)
-        yield from until(self.text.blocks(chain([source], inputs)), self.text.end_of(source.part))
+        source, inputs = peek(inputs)
+        yield from until(self.text.blocks(inputs), self.text.end_of(source.part))
 
     def _documents(self, source: Input) -> Iterator[Block]:
         file = source.part.file
