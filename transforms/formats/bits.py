@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from beamload.transforms.formats.blocks import CACHED_SIZE, Booleans, Codes, Integers
+from beamload.transforms.formats.blocks import CACHED_SIZE, Block, Booleans, Codes, Integers
 
 Bits = NDArray[np.uint64]
 """The lowest bit comes first, and there is at least one bit to spare at the end."""
@@ -20,6 +20,13 @@ def bits_where(codes: Codes, *tests: Callable[[Codes], Booleans]) -> list[Bits]:
             bits = np.packbits(test(piece), bitorder="little")
             row[start // 8 : start // 8 + len(bits)] = bits
     return list(words)
+
+
+def bits_of(block: Block, code: int) -> Bits:
+    """Returns where one byte is."""
+    if not block.has(bytes([code])):
+        return np.zeros(len(block.content) // 64 + 1, "<u8")
+    return bits_where(block.codes, lambda piece: piece == code)[0]
 
 
 def running_parity(bits: Bits) -> Bits:

@@ -72,6 +72,12 @@ class Block:
         buffers = [None, pa.py_buffer(self.offsets.astype(np.int32)), pa.py_buffer(self.data)]
         return pa.Array.from_buffers(pa.binary(), len(self), buffers)
 
+    def has(self, text: bytes) -> bool:
+        """Tells whether these bytes occur, in a fraction of the time that NumPy takes."""
+        if isinstance(self.data, bytes):
+            return self.data.find(text, self.offsets[0], self.offsets[-1]) >= 0
+        return text in bytes(self.content)
+
     def matches(self, pattern: str) -> Booleans:
         """Tells which records match whole. The pattern is over bytes."""
         return booleans(pc.match_substring_regex(self.records, f"(?s)^(?:{pattern})$"))
@@ -155,6 +161,12 @@ def booleans(mask: pa.Array) -> Booleans:
 def offsets_of(texts: pa.Array) -> Integers:
     """Returns where each of an array's strings starts in its buffer, and where the last ends."""
     return np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1, texts.offset * 4)
+
+
+def codes_of(texts: pa.Array) -> Codes:
+    """Returns the bytes of an array's strings, end to end."""
+    offsets = offsets_of(texts)
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def until(blocks: Iterable[Block], end: int | None) -> Iterator[Block]:

@@ -29,6 +29,9 @@ ISO_DATETIME = rf"{ISO_DATE}[T ]{_MINUTE}(?:{_SECOND})?"
 ISO_ZONE = r"(?:Z|[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?)"
 ISO_TIMESTAMP = ISO_DATETIME + ISO_ZONE
 
+FIRST_DAY, LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
+"""Of the years 1 to 9999, as Arrow counts days."""
+
 Formats = tuple[str, ...]
 """The values of `--date-format`."""
 EPOCH = "%s"

@@ -134,6 +134,21 @@ class Forms:
                 self.note(NOT_FLOAT, Seen(text[:80]))
         return True
 
+    @property
+    def has_only_integers(self) -> bool:
+        """Tells whether all so far fit INT64 and are spelled plainly."""
+        return self.seen.keys() - {NOT_FLOAT} == {"integer"} and self.seen["integer"].whole <= 19
+
+    def add_integers(self, values: pa.Array) -> bool:
+        """Notes the least and greatest of plainly spelled ones. Tells whether that is enough."""
+        integers = (values.drop_null() if values.null_count else values).to_numpy()
+        if not len(integers):
+            return True
+        for end in (integers.min(), integers.max()):
+            self.add_number(str(end))
+        # Any one of the long numbers may be the first that a FLOAT64 would round.
+        return NOT_FLOAT in self.seen or self.seen["integer"].whole <= numbers.FLOAT_DIGITS
+
     def _add_moment(self, text: str, date_format: dates.Formats) -> bool:
         try:
             moment = dates.parse_moment(text, date_format)

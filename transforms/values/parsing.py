@@ -8,7 +8,6 @@ import binascii
 import re
 import shlex
 from base64 import b64decode
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +34,7 @@ _TRUTHS = {
 }
 _LOCAL_TIME = r"[\d-]{10}(?:[T ][\d:.]+)?"
 """Tells the plain texts of a TIMESTAMP column that have no offset."""
-_FIRST = datetime.min.replace(tzinfo=UTC)
-_LAST = datetime.max.replace(tzinfo=UTC)
+_MICROSECONDS_IN_A_DAY = 86_400_000_000
 
 
 class Problem(NamedTuple):
@@ -135,9 +133,14 @@ def _made_plain(texts: pa.Array, column: Column, spelling: Spelling) -> tuple[pa
 
 def outside_the_calendar(values: pa.Array, column: Column) -> Problems:
     """Finds the dates or microsecond times that lie before year 1 or after 9999."""
-    ends = [_FIRST.date(), _LAST.date()] if column.type == "DATE" else [_FIRST, _LAST]
-    first, last = pa.array(ends, values.type)
-    outside = pc.or_(pc.less(values, first), pc.greater(values, last))
+    day = 1 if column.type == "DATE" else _MICROSECONDS_IN_A_DAY
+    first = dates.FIRST_DAY * day
+    last = (dates.LAST_DAY + 1) * day - 1
+    counts = values.view(pa.int32() if column.type == "DATE" else pa.int64())
+    numbers = (counts.fill_null(0) if counts.null_count else counts).to_numpy()
+    if first <= numbers.min(initial=0) and numbers.max(initial=0) <= last:
+        return {}
+    outside = pa.array((numbers < first) | (numbers > last))
     return problems_where(outside, values, column, "is outside the years 1 to 9999")
 
 

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import pyarrow.compute as pc
 
-from beamload.transforms.formats.bits import bits_where, count_before, running_parity, shifted
+from beamload.transforms.formats.bits import bits_of, count_before, running_parity, shifted
 from beamload.transforms.formats.blocks import LINE_END, Block, Booleans, Integers, literal
 from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.records.lazy import lazy
@@ -43,7 +43,7 @@ class Grammar:
         self.any_record = self.fields + LINE_END
 
     def has_quotes(self, block: Block) -> bool:
-        return bool(self.dialect.quote) and self._quote_byte in bytes(block.content)
+        return bool(self.dialect.quote) and block.has(bytes([self._quote_byte]))
 
     def blanks(self, block: Block) -> Booleans:
         """Tells which records have nothing but separators and spaces."""
@@ -128,8 +128,7 @@ class Grammar:
         return np.flatnonzero(self._quotes_before(lines) & 1 == 0)
 
     def _quotes_before(self, lines: Block) -> Integers:
-        (quotes,) = bits_where(lines.codes, lambda piece: piece == self._quote_byte)
-        return count_before(quotes, lines.offsets - lines.offsets[0])
+        return count_before(bits_of(lines, self._quote_byte), lines.offsets - lines.offsets[0])
 
     def paired_records(self, lines: Block) -> tuple[Indices, Booleans] | None:
         """Returns the lines that start a record, and which records have the header's width.
@@ -138,16 +137,12 @@ class Grammar:
         """
         dialect = self.dialect
         bounds = lines.offsets - lines.offsets[0]
-        separators, quotes, line_ends = bits_where(
-            lines.codes,
-            lambda piece: piece == ord(dialect.separator),
-            lambda piece: piece == self._quote_byte,
-            lambda piece: (piece == ord("\n")) | (piece == ord("\r")),
-        )
+        separators = bits_of(lines, ord(dialect.separator))
+        quotes = bits_of(lines, self._quote_byte)
         starts = np.arange(len(bounds))
         if quotes.any():
             inside = running_parity(quotes)
-            edges = separators | line_ends | quotes
+            edges = separators | quotes | bits_of(lines, ord("\n")) | bits_of(lines, ord("\r"))
             may_open = shifted(edges)
             may_open[0] |= np.uint64(1)
             if (quotes & inside & ~may_open).any() or (shifted(quotes & ~inside) & ~edges).any():
@@ -166,7 +161,7 @@ class Grammar:
         mark = self.dialect.separator.encode()
         texts = block.records
         indented = (block.first_bytes == ord(" ")).any()
-        if not (indented or self.has_quotes(block) or mark + b"  " in bytes(block.content)):
+        if not (indented or self.has_quotes(block) or block.has(mark + b"  ")):
             return Block.of(pc.replace_substring(texts, mark + b" ", mark), block.origins)
         value = f"{self.quote}{self.quoted_rest}{self.quote}|[^{self.separator}]*"
         led = pc.binary_join_element_wise(b"", texts, mark)

@@ -1,29 +1,25 @@
 """Parses records with Arrow, straight into whole numbers and dates where that changes nothing.
 
-Arrow's parser is lenient, so it only gets records of the header's width with sound quotes. It is
-lenient with values too: it reads `007`, ` 7` and `-0` as numbers. But each such spelling is longer
-than the plain one. So if the plain spellings of all that it made add up to the size of the block,
-every value was spelled plainly, and its text can be had back exactly:
+Arrow's parser is lenient, so it only gets records of the header's width with sound quotes. The
+proof of `plain_values` is then made for the whole block at once:
 
     7,2024-01-31,tea⏎     1 + 10 + 3, two separators and a line end make 17, which is the size
     007,2024-01-31,tea⏎   the same 17 falls short of 19, so the block is parsed again as text
-
-Only a hexadecimal number can be as short as the plain one, so a block with one fails too.
 """
 
 import codecs
 from collections.abc import Mapping, Sequence
-from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from beamload.transforms.formats.bits import bits_where, count, shifted
-from beamload.transforms.formats.blocks import CACHED_SIZE, Block, offsets_of
+from beamload.transforms.formats.bits import bits_of, count, shifted
+from beamload.transforms.formats.blocks import Block, codes_of
 from beamload.transforms.formats.csv.dialect import Dialect
 from beamload.transforms.formats.csv.grammar import Grammar
+from beamload.transforms.formats.plain_values import plain_size
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.forms import PADDING
@@ -34,7 +30,6 @@ Types = Mapping[str, pa.DataType]
 
 _MOST_RESERVED = 256 << 20
 """For each column of text Arrow reserves the whole block's size, unless it makes a dictionary."""
-_FIRST_DAY = (date.min - date(1970, 1, 1)).days
 
 
 def parse(block: Block, dialect: Dialect, options: ReadOptions, types: Types) -> list[pa.Array]:
@@ -66,10 +61,9 @@ def _parsed(block: Block, dialect: Dialect, options: ReadOptions, types: Types) 
     text = pa.string()
     if (len(dialect.keys) - len(types)) * len(data) > _MOST_RESERVED and len(names) > 32:
         text = pa.dictionary(pa.int32(), pa.string())
-    size = max(CACHED_SIZE, 2 * int(np.diff(block.offsets).max()), len(names) << 12)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator,
             quote_char=dialect.quote or False,
@@ -86,60 +80,39 @@ def _parsed(block: Block, dialect: Dialect, options: ReadOptions, types: Types) 
             quoted_strings_can_be_null=dialect.quotes_nulls,
         ),
     )
-    return [_in_one_piece(column) for column in table.columns]
-
-
-def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
-    if pa.types.is_dictionary(column.type):
-        return pa.concat_arrays([chunk.dictionary_decode() for chunk in column.chunks])
-    return pa.concat_arrays(column.chunks)
+    columns = (column.chunk(0) for column in table.combine_chunks().columns)
+    return [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
 
 
 def _is_spelled_plainly(block: Block, dialect: Dialect, columns: Sequence[pa.Array]) -> bool:
     """Compares the block's size with that of the columns' plain spellings. No quote counts."""
-    codes = block.codes
+    if _has_hexadecimal(block, dialect):
+        return False
     # No UTF-8 has the byte FF.
     quote = ord(dialect.quote or "\xff")
-    quotes, zeros, exes = bits_where(
-        codes,
-        lambda piece: piece == quote,
-        lambda piece: piece == ord("0"),
-        lambda piece: piece | 32 == ord("x"),
-    )
-    if (shifted(zeros) & exes).any() and block.matches(_hexadecimal(dialect)).any():
-        return False
-    ends = block.offsets[1:] - block.offsets[0]
-    is_crlf = (codes.take(ends - 2) == ord("\r")) & (codes.take(ends - 1) == ord("\n"))
-    marks = len(block) * (len(columns) + dialect.trailing) + np.count_nonzero(is_crlf)
     size = sum(_plain_size(column, quote) for column in columns)
-    return bool(size + marks + count(quotes) == len(codes))
+    size += len(block) * (len(columns) + dialect.trailing) + count(bits_of(block, quote))
+    if block.has(b"\r"):
+        size += pc.ends_with(block.records, "\r\n").true_count
+    return size == len(block.content)
 
 
-def _hexadecimal(dialect: Dialect) -> str:
-    """Returns a pattern of the records with a field that Arrow may take for such a number."""
+def _has_hexadecimal(block: Block, dialect: Dialect) -> bool:
+    """Tells whether there is a field that Arrow may take for such a number."""
+    exes = bits_of(block, ord("x")) | bits_of(block, ord("X"))
+    if not (shifted(bits_of(block, ord("0"))) & exes).any():
+        return False
     grammar = Grammar(dialect)
-    return rf"(?:.*{grammar.separator})?{grammar.quote}?\s*0[xX][0-9a-fA-F]{{1,16}}\b.*"
+    field = rf"{grammar.quote}?\s*0[xX][0-9a-fA-F]{{1,16}}\b"
+    return bool(block.matches(f"(?:.*{grammar.separator})?{field}.*").any())
 
 
 def _plain_size(column: pa.Array, quote: int) -> int:
     """Returns how many bytes other than quotes it takes to spell these values, or too few."""
-    if column.type == pa.string():
-        codes = np.frombuffer(column.buffers()[2] or b"", np.uint8)[: offsets_of(column)[-1]]
-        return len(codes) - int(np.count_nonzero(codes == quote))
-    values = column.drop_null() if column.null_count else column
-    if not len(values):
-        return 0
-    if column.type == pa.date32():
-        has_year_zero = values.view(pa.int32()).to_numpy().min() < _FIRST_DAY
-        return 0 if has_year_zero else 10 * len(values)
-    numbers = values.to_numpy()
-    size = len(numbers)
-    if numbers.min() < 0:
-        size += int(np.count_nonzero(numbers < 0))
-        numbers = np.abs(numbers)
-    for digits in range(1, len(str(numbers.max()))):
-        size += int(np.count_nonzero(numbers >= 10**digits))
-    return size
+    if column.type != pa.string():
+        return plain_size(column)
+    codes = codes_of(column)
+    return len(codes) - int(np.count_nonzero(codes == quote))
 
 
 def proven_types(rules: Sequence[Rule]) -> Types:

@@ -20,10 +20,9 @@ from beamload.transforms.formats.csv.parser import (
     without_padded_markers,
 )
 from beamload.transforms.records.errors import LoadError
-from beamload.transforms.schema.forms import NOT_FLOAT, TEXT, UNTIDY, Seen, matches
+from beamload.transforms.schema.forms import TEXT, UNTIDY, Seen, matches
 from beamload.transforms.schema.inference import SPELLED_TYPES
 from beamload.transforms.schema.names import name_key
-from beamload.transforms.schema.numbers import FLOAT_DIGITS
 from beamload.transforms.schema.profile import Profile
 
 _SEED_ROWS = 200
@@ -73,11 +72,9 @@ class CsvProfiler:
             return {}
         types = {}
         for key, column, odd in zip(self._dialect.keys, self._columns, self._odd, strict=True):
-            seen = column.bare.seen
-            if not odd and seen.keys() == {"DATE"}:
+            if not odd and column.bare.seen.keys() == {"DATE"}:
                 types[key] = pa.date32()
-            is_whole = seen.keys() - {NOT_FLOAT} == {"integer"} and seen["integer"].whole <= 19
-            if is_whole and not odd:
+            if not odd and column.bare.has_only_integers:
                 types[key] = pa.int64()
         return types
 
@@ -110,7 +107,7 @@ class CsvProfiler:
         texts = list(columns)
         places = []
         for place in filter(self._is_open, range(len(columns))):
-            if columns[place].type == pa.string() or not self._note_ends(place, columns[place]):
+            if not self._note_parsed(place, columns[place]):
                 texts[place] = columns[place].cast(pa.string())
                 places.append(place)
         # A call for each of thousands of columns costs more than their values do.
@@ -120,15 +117,11 @@ class CsvProfiler:
         for place in places:
             self._note_column(place, texts[place], block)
 
-    def _note_ends(self, place: int, values: pa.Array) -> bool:
-        """Notes the least and greatest of some parsed values. Tells whether that is enough."""
-        forms = self._columns[place].bare
-        if values.type == pa.date32() or values.null_count == len(values):
-            return True
-        for end in pc.min_max(values).as_py().values():
-            forms.add(str(end))
-        # Any one of the long numbers may be the first that a FLOAT64 would round.
-        return NOT_FLOAT in forms.seen or forms.seen["integer"].whole <= FLOAT_DIGITS
+    def _note_parsed(self, place: int, values: pa.Array) -> bool:
+        """Notes dates or integers that have passed the proof. Tells whether that is enough."""
+        if values.type == pa.int64():
+            return self._columns[place].bare.add_integers(values)
+        return bool(values.type == pa.date32())
 
     def _is_open(self, place: int) -> bool:
         return self._typed[place] or TEXT not in self._columns[place].bare.seen

@@ -156,8 +156,13 @@ def _cast_scalars(values: Values, rule: Rule) -> Cast:
     if column.type == "JSON":
         return values.as_json(), {}
     values = values.unwrapped()
-    texts = values.texts
     spelling = rule.spelling
+    # Arrow is slow to refuse, so these are asked for only where the scan saw that they will do.
+    if spelling.proven and (column.type, values.found) == ("INT64", NUMBER) and values.integers:
+        return values.integers, {}
+    if spelling.proven and (column.type, values.found) == ("DATE", STRING) and values.dates:
+        return values.dates, {}
+    texts = values.texts
     if values.found & NESTED:
         spelling = replace(spelling, proven=False)
     elif values.found == NUMBER:

@@ -115,7 +115,8 @@ class _Cutter:
     def cut(self, piece: bytes) -> pa.Array:
         """Returns the records that end in this piece."""
         codes = np.frombuffer(self.rest + piece, np.uint8)
-        at = places(masks_of(codes).marks)
+        masks = masks_of(codes)
+        at = places(masks.marks | masks.colons)
         steps = _STEPS.take(codes.take(at))
         depths = np.cumsum(steps, dtype=np.int32) + (self.depth - int(steps[0]))
         if self.path is not None:

@@ -1,9 +1,9 @@
-"""Finds the marks of JSON text: its brackets, colons and commas outside strings.
+"""Finds the marks of JSON text, which are its brackets and commas outside strings, and its colons.
 
 text      {"a,b": [1, 2]}
 quotes    010001000000000
 in string 011110000000000    the parity of the quotes so far
-marks     100000101010011    the comma in the string is no mark
+marks     100000001010011    the comma in the string is no mark
 """
 
 from typing import NamedTuple
@@ -21,13 +21,14 @@ from beamload.transforms.formats.bits import (
     running_parity,
     shifted,
 )
-from beamload.transforms.formats.blocks import Booleans, Codes, Integers, offsets_of
+from beamload.transforms.formats.blocks import Booleans, Codes, Integers, codes_of, offsets_of
 
 _BACKSLASH = ord("\\")
 
 
 class Masks(NamedTuple):
     marks: Bits
+    colons: Bits
     spaces: Bits
     """The spaces and line ends outside strings."""
     escapes: bool
@@ -35,10 +36,11 @@ class Masks(NamedTuple):
 
 
 def masks_of(codes: Codes) -> Masks:
-    """Returns where the marks and the spaces of a text are. It must start outside a string."""
-    marks, spaces, quotes, backslashes = bits_where(
+    """Returns where the marks, colons and spaces of a text are. It must start outside a string."""
+    marks, colons, spaces, quotes, backslashes = bits_where(
         codes,
         _are_marks,
+        lambda piece: piece == ord(":"),
         lambda piece: piece <= ord(" "),
         lambda piece: piece == ord('"'),
         lambda piece: piece == _BACKSLASH,
@@ -47,15 +49,14 @@ def masks_of(codes: Codes) -> Masks:
     if escapes:
         quotes &= ~_escaped(backslashes)
     outside = ~running_parity(quotes)
-    return Masks(marks & outside, spaces & outside, escapes)
+    return Masks(marks & outside, colons & outside, spaces & outside, escapes)
 
 
 def _are_marks(codes: Codes) -> Booleans:
-    # Setting this bit turns square brackets into curly ones.
-    folded = codes | 32
-    found: Booleans = folded == ord("{")
-    found |= folded == ord("}")
-    found |= codes == ord(":")
+    # From [, it is 2 to ], 32 to { and 34 to }.
+    distances = codes - np.uint8(ord("["))
+    distances &= ~np.uint8(2 | 32)
+    found: Booleans = distances == 0
     found |= codes == ord(",")
     return found
 
@@ -75,7 +76,7 @@ def _escaped(backslashes: Bits) -> Bits:
 def compacted(texts: pa.Array) -> pa.Array:
     """Takes the spaces out from between the parts of whole JSON values. None may be null."""
     offsets = offsets_of(texts)
-    codes = np.frombuffer(texts.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+    codes = codes_of(texts)
     spaces = masks_of(codes).spaces
     if not spaces.any():
         return texts
@@ -99,7 +100,8 @@ def spans(
 
 def texts_at(codes: Codes, starts: Integers, ends: Integers) -> pa.Array:
     """Returns a copy of the text from each start to its end."""
-    return spans(codes, starts, ends).take(np.arange(0, 2 * len(starts), 2, dtype=np.int32))
+    every_other = np.arange(0, 2 * len(starts), 2, dtype=np.int32)
+    return pc.take(spans(codes, starts, ends), every_other, boundscheck=False)
 
 
 def interleaved(mask: Booleans, chosen: pa.Array, others: pa.Array) -> pa.Array:

@@ -3,10 +3,6 @@
 import re
 from functools import partial
 
-import numpy as np
-import pyarrow as pa
-
-from beamload.transforms.formats.blocks import offsets_of
 from beamload.transforms.formats.json.values import (
     ARRAY,
     BOOL,
@@ -25,9 +21,7 @@ from beamload.transforms.schema.binding import find
 from beamload.transforms.schema.columns import Column, Schema
 from beamload.transforms.schema.forms import TEXT, UNTIDY, Forms, Seen
 from beamload.transforms.schema.inference import SPELLED_TYPES
-from beamload.transforms.schema.numbers import FLOAT_DIGITS
 from beamload.transforms.schema.profile import MAX_COLUMNS, MAX_DEPTH, Profile
-from beamload.transforms.values.parsing import outside_the_calendar
 
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d\S*(?: UTC)?)?", re.A)
 
@@ -119,8 +113,7 @@ class JsonProfiler:
             bare.note("BOOL", Seen("true"))
         is_sure_text = bool(bare) and TEXT in profile.strings.seen
         if values.found & NUMBER and (typed or not is_sure_text):
-            numbers = _telling_numbers(values.only(NUMBER).texts)
-            bare.add_each(numbers, partial(_add_number, bare), typed=typed)
+            _note_numbers(bare, values.only(NUMBER), typed=typed)
         if values.found & (STRING | MILLISECONDS):
             self._note_strings(profile.strings, values.only(STRING | MILLISECONDS), typed=typed)
 
@@ -136,8 +129,8 @@ class JsonProfiler:
 
         if not forms:
             # The first one mostly shows that they are text, and then the others need no look.
-            forms.add_each(strings[:1].texts, add, typed=typed)
-        if forms.kinds == {"DATE"} and _are_dates(strings.texts):
+            add(strings.first_text)
+        if forms.kinds == {"DATE"} and strings.found == STRING and strings.dates:
             return
         if typed or TEXT not in forms.seen:
             most = self._options.reject_limit.at_most
@@ -155,33 +148,16 @@ class JsonProfiler:
         )
 
 
-def _telling_numbers(texts: pa.Array) -> pa.Array:
-    """Returns the numbers that may add to a profile. Of short whole ones, that is the longest."""
-    offsets = offsets_of(texts)
-    codes = np.frombuffer(texts.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
-    lengths = np.diff(offsets)
-    longest = int(lengths.argmax())
-    if not lengths.all() or lengths[longest] > FLOAT_DIGITS:
-        return texts
-    if codes.min() < ord("0") or codes.max() > ord("9"):
-        return texts
-    # JSON has no leading zeros, but a number that MongoDB has wrapped in quotes may.
-    if ((codes.take(offsets[:-1] - offsets[0]) == ord("0")) & (lengths > 1)).any():
-        return texts
-    return texts[longest : longest + 1]
-
-
-def _are_dates(texts: pa.Array) -> bool:
-    """Tells whether all are ISO dates. Arrow's cast takes nothing else, but for the year 0."""
-    try:
-        return not outside_the_calendar(texts.cast(pa.date32()), Column("", "DATE"))
-    except pa.ArrowInvalid:
-        return False
-
-
 def _file_of_first(values: Values) -> str:
     (row,) = values.tree.rows_of(values.marks[:1] - 1)
     return values.tree.block.origins.at(row)[0]
+
+
+def _note_numbers(forms: Forms, numbers: Values, *, typed: bool) -> None:
+    if not forms:
+        _add_number(forms, numbers.first_text)
+    if not (forms.has_only_integers and numbers.integers and forms.add_integers(numbers.integers)):
+        forms.add_each(numbers.texts, partial(_add_number, forms), typed=typed)
 
 
 def _add_number(forms: Forms, text: str) -> None:

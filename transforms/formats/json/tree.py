@@ -5,20 +5,21 @@ value. So values are only located here, and stay text. The work is done on whole
 value costs depends neither on the values around it, nor on which keys its record has.
 
     text      {"a":[1,2],"b":{"c":3}}
-    mark      0   12 3 45   67   8 9A      numbers the brackets, colons and commas (A is 10)
+    mark      0    1 2 34    5     67      numbers the brackets and commas
     bracket   0    1   2     3     45      numbers the brackets alone
     depth     1    2   1     2     10      after each bracket
 
 Stretch n is the text from bracket n to the next. It lies directly in one container (an array or an
 object). Sorted by depth, the stretches are 0 2 4 | 1 | 3, so those of each container lie side by
-side: first the record, then the array, then the inner object. The record's members are the colons
-in stretches 0, 2 and 4, which are marks 1 and 6. The array's items follow marks 2 and 3.
+side: first the record, then the array, then the inner object. What is in a container follows its
+opening bracket and the commas in its stretches: marks 0 and 4 for the record's members, and marks 1
+and 2 for the array's items.
 """
 
 import numpy as np
 import pyarrow as pa
 
-from beamload.transforms.formats.bits import count, places, shifted
+from beamload.transforms.formats.bits import Bits, count, count_before, places, shifted
 from beamload.transforms.formats.blocks import CACHED_SIZE, Block, Integers
 from beamload.transforms.formats.json.marks import Masks, compacted, masks_of, spans, unescaped
 from beamload.transforms.records.lazy import lazy
@@ -32,10 +33,12 @@ _PATIENCE = 300_000
 class Tree:
     """The index of one block. The examples are those of the text above."""
 
+    marks: Bits
+    colons: Bits
     places: Integers
     """For each mark, where it is in `codes`."""
     brackets: Integers
-    """The marks that are brackets: 0 2 4 7 9 10."""
+    """The marks that are brackets: 0 1 3 5 6 7."""
     roots: Integers
     """The marks that open the records: 0."""
     stretches: Integers
@@ -44,6 +47,8 @@ class Tree:
     """For each container, where its share of `stretches` starts, and then the end: 0 3 4 5."""
     containers: Integers
     """For each mark that opens a container, the container's number."""
+    closers: Integers
+    """For each container, the mark that closes it: 7 3 6."""
     too_deep: Integers
     """The marks that open a container past the limit of nesting."""
     patience: int
@@ -60,21 +65,23 @@ class Tree:
             self.bounds = compact.offsets
             masks = masks_of(self.codes)
         self.escapes = masks.escapes
+        self.marks = masks.marks
+        self.colons = masks.colons
         self.patience = _PATIENCE
         self.places = places(masks.marks)
         self._find_containers()
 
     def _has_extra_spaces(self, masks: Masks) -> bool:
-        """Tells whether there are spaces other than one after a mark, and the line ends."""
-        others = count(masks.spaces & ~shifted(masks.marks))
+        """Tells whether there are more spaces than one after a mark or colon, and line ends."""
+        others = count(masks.spaces & ~shifted(masks.marks | masks.colons))
         return others > int(np.count_nonzero(self.codes[self.bounds[1:] - 2] == ord("\r")))
 
     def _find_containers(self) -> None:
         # In pieces, since `take` makes a copy of its indices that is twice their size.
         pieces = np.array_split(self.places, len(self.places) // CACHED_SIZE + 1)
         marks = np.concatenate([self.codes.take(piece) for piece in pieces])
-        self.brackets = np.flatnonzero(marks > ord(":"))
-        opens = (marks.take(self.brackets) & _OPENS).astype(bool)
+        self.brackets = np.flatnonzero(marks > ord(","))
+        opens = marks.take(self.brackets) & _OPENS != 0
         depths = np.cumsum(opens.view(np.int8) * 2 - 1, dtype=np.int32)
         self.roots = self.brackets[opens & (depths == 1)]
         self.too_deep = self.brackets[depths > MAX_NESTING]
@@ -85,7 +92,9 @@ class Tree:
         firsts = np.flatnonzero(opens.take(self.stretches))
         self.firsts = np.append(firsts, len(self.stretches))
         self.containers = np.zeros(len(marks) + 1, np.int32)
-        self.containers[self.brackets[self.stretches[firsts]]] = np.arange(len(firsts))
+        openers = self.brackets.take(self.stretches.take(firsts))
+        self.containers[openers] = np.arange(len(firsts), dtype=np.int32)
+        self.closers = self.brackets[1:].take(self.stretches.take(self.firsts[1:] - 1))
 
     @lazy
     def keys(self) -> "Keys":
@@ -103,16 +112,15 @@ class Tree:
         """Returns the record that each of these marks lies in."""
         return np.searchsorted(self.roots, marks, "right") - 1
 
-    def start_after(self, marks: Integers) -> Integers:
-        """Returns where the text after each of these marks starts, past any one space."""
-        starts = self.places.take(marks) + 1
+    def past_space(self, places: Integers) -> Integers:
+        """Returns where the text starts that follows each of these places, past any one space."""
+        starts = places + 1
         starts += self.codes.take(starts) <= ord(" ")
         return starts
 
     def closings(self, openings: Integers) -> Integers:
         """Returns the marks that close the containers which these marks open."""
-        last = self.stretches.take(self.firsts.take(self.containers.take(openings) + 1) - 1)
-        return self.brackets.take(last + 1)
+        return self.closers.take(self.containers.take(openings))
 
     def stretches_of(self, openings: Integers) -> tuple[Integers, Integers]:
         """Returns the stretches of some containers, and where those of each start among them."""
@@ -124,9 +132,8 @@ class Tree:
     def items_of(self, openings: Integers) -> tuple[Integers, Integers]:
         """Returns the marks that the items of some arrays follow, and how many each has."""
         stretches, firsts = self.stretches_of(openings)
-        # An item follows each comma, and the opening bracket of an array that is not empty.
         starts = self.brackets.take(stretches) + 1
-        starts[firsts] -= self.codes.take(self.start_after(openings)) != ord("]")
+        starts[firsts] -= self.codes.take(self.past_space(self.places.take(openings))) != ord("]")
         sizes = self.brackets.take(stretches + 1) - starts
         return _ranges(starts, sizes), np.add.reduceat(sizes, firsts)
 
@@ -135,21 +142,22 @@ class Keys:
     """Numbers every key of a tree. Only objects with keys in no steady order need this."""
 
     colons: Integers
-    """The marks that are colons: 1 6 8."""
+    """Where each member has its colon in the text."""
+    marks: Integers
+    """For each member, the mark that it follows: 0 4 5."""
     names: pa.Array
     """The distinct keys: a b c."""
     numbers: Integers
-    """For each colon, the place of its key in `names`: 0 1 2."""
+    """For each member, the place of its key in `names`: 0 1 2."""
 
     def __init__(self, tree: Tree) -> None:
-        is_colon = tree.codes.take(tree.places) == ord(":")
-        self.colons = np.flatnonzero(is_colon)
-        self._colons_before = np.cumsum(is_colon, dtype=np.int32).take(tree.brackets)
-        starts = tree.start_after(self.colons - 1) + 1
-        ends = tree.places.take(self.colons) - 1
+        self.colons = places(tree.colons)
+        self.marks = count_before(tree.marks, self.colons) - 1
+        self._colons_before = count_before(tree.colons, tree.places.take(tree.brackets))
+        starts = tree.past_space(tree.places.take(self.marks)) + 1
         # The text between the keys is marked as null, so that it need not be copied or hashed.
         every_other = pa.py_buffer(b"\x55" * (len(starts) // 4 + 1))
-        encoded = spans(tree.codes, starts, ends, every_other).dictionary_encode()
+        encoded = spans(tree.codes, starts, self.colons - 1, every_other).dictionary_encode()
         self.names = encoded.dictionary
         numbers = np.frombuffer(encoded.indices.buffers()[1], np.int32, 2 * len(starts))[::2]
         if tree.escapes:

@@ -1,6 +1,7 @@
 """JSON values as columns of their own text. Nothing is converted here, so no digit is lost."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from beamload.transforms.formats.blocks import Booleans, Codes, Integers, booleans
 from beamload.transforms.formats.json.marks import compacted, interleaved, texts_at, unescaped
 from beamload.transforms.formats.json.tree import Tree
+from beamload.transforms.formats.plain_values import plain_values
 from beamload.transforms.records.lazy import lazy
 from beamload.transforms.schema.forms import matches
 from beamload.transforms.values.json_text import parse_json, to_json
@@ -27,6 +29,7 @@ _WRAPPERS = {
     **dict.fromkeys(["$numberInt", "$numberLong", "$numberDouble", "$numberDecimal"], NUMBER),
 }
 """The keys of MongoDB's extended JSON, and what the string under each stands for."""
+_KEY = re.compile(rb'[{,]\s?"(?:[^"\\]|\\.)*+":\s?')
 _MOST_ITEMS = 1 << 20
 """So many items of arrays are worked on at once, since each takes tens of bytes meanwhile."""
 _STEP_COST = 1000
@@ -57,11 +60,12 @@ class Values:
         return cls(tree, tree.roots, starts, starts, kinds)
 
     @classmethod
-    def after(cls, tree: Tree, marks: Integers) -> "Values":
-        """Returns the value that follows each of these marks."""
-        starts = tree.start_after(marks)
+    def after(cls, tree: Tree, marks: Integers, places: Integers) -> "Values":
+        """Returns the values that follow these marks, each from one of these places on."""
+        starts = tree.past_space(places)
         kinds = _KIND_BY_FIRST_BYTE.take(tree.codes.take(starts))
-        return cls(tree, marks + 1, starts, tree.places.take(marks + 1), kinds)
+        marks = marks + 1
+        return cls(tree, marks, starts, tree.places.take(marks), kinds)
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -107,7 +111,7 @@ class Values:
             yield self._all_items
             return
         for start in range(0, len(marks), _MOST_ITEMS):
-            yield Values.after(self.tree, marks[start : start + _MOST_ITEMS])
+            yield self._items_after(marks[start : start + _MOST_ITEMS])
 
     @lazy
     def _item_marks(self) -> tuple[Integers, Integers]:
@@ -115,7 +119,10 @@ class Values:
 
     @lazy
     def _all_items(self) -> "Values":
-        return Values.after(self.tree, self._item_marks[0])
+        return self._items_after(self._item_marks[0])
+
+    def _items_after(self, marks: Integers) -> "Values":
+        return Values.after(self.tree, marks, self.tree.places.take(marks))
 
     @lazy
     def members(self) -> Mapping[str, Member]:
@@ -150,7 +157,7 @@ class Values:
         for key in filter(objects.members.__contains__, _WRAPPERS):
             rows, inner = objects.members[key]
             openings = objects.marks[rows]
-            is_first = inner.marks == openings + 2
+            is_first = inner.marks == openings + 1
             is_last = inner.next_marks() == self.tree.closings(openings)
             inner = _meant_by(key, inner)
             is_wrapper = is_first & is_last & (inner.kinds != 0)
@@ -180,6 +187,20 @@ class Values:
         if self.found & MILLISECONDS:
             texts = _with_times(texts, self.kinds == MILLISECONDS)
         return unescaped(texts) if tree.escapes else texts
+
+    @property
+    def first_text(self) -> str:
+        return str(self[:1].texts[0])
+
+    @lazy
+    def integers(self) -> pa.Array | None:
+        """Holds these values as INT64, if that gives the text of each back."""
+        return plain_values(self.texts, pa.int64())
+
+    @lazy
+    def dates(self) -> pa.Array | None:
+        """Holds these values as DATE, if all are ISO dates."""
+        return plain_values(self.texts, pa.date32())
 
     def as_json(self) -> pa.Array:
         """Returns each value as valid JSON without spaces."""
@@ -227,10 +248,10 @@ def _follow_keys(objects: Values) -> dict[str, Member] | None:
     """
     tree = objects.tree
     lasts = tree.closings(objects.marks)
-    rows = np.flatnonzero(lasts > objects.marks + 1)
+    rows = np.flatnonzero(tree.places.take(lasts) - objects.starts > len("{ "))
     # For each object, the mark before its next key, and where that is in the text.
     cursors = objects.marks[rows]
-    places = objects.starts[rows]
+    places = objects.starts[rows].astype(np.intp)
     lasts = lasts[rows]
     found = defaultdict[str, list[Member]](list)
     while len(rows):
@@ -240,6 +261,8 @@ def _follow_keys(objects: Values) -> dict[str, Member] | None:
                 return None
             key, having, values = _next_members(tree, cursors, places, leader)
             found[key].append((rows[having], values))
+            # Their text is in the processor's cache now, and will not be later.
+            values.only(NUMBER | STRING).texts  # noqa: B018
             cursors[having] = values.next_marks()
             is_flat = not values.found & NESTED
             places[having] = values.ends if is_flat else tree.places.take(cursors[having])
@@ -259,22 +282,18 @@ def _next_members(
     tree: Tree, cursors: Integers, places: Integers, leader: int
 ) -> tuple[str, Integers | slice, Values]:
     """Returns the leader's next key, which objects spell theirs the same, and their values."""
-    (value_start,) = tree.start_after(cursors[leader : leader + 1] + 1)
-    spelled = tree.codes[places[leader] : value_start].tobytes()
-    # The text is far larger than the processor's cache, so the value's first byte is fetched too.
-    width = len(spelled) + 1
-    count = len(tree.codes) - width + 1
-    windows = np.ndarray(count, f"S{width}", tree.codes, strides=(1,))
+    spelled = next(_KEY.finditer(tree.codes.data, places[leader]))[0]
+    starts = places + len(spelled)
+    # This comes first, since it fetches the text into the processor's cache many places at a time.
+    kinds = _KIND_BY_FIRST_BYTE.take(tree.codes.take(starts, mode="clip"))
+    count = len(tree.codes) - len(spelled) + 1
+    windows = np.ndarray(count, f"S{len(spelled)}", tree.codes, strides=(1,))
     texts = windows[np.minimum(places, count - 1)]
-    first_bytes = texts.view(np.uint8)[width - 1 :: width]
-    kinds = _KIND_BY_FIRST_BYTE.take(first_bytes)
-    first_bytes[:] = 0
     having: Integers | slice = slice(None)
-    if not kinds.all() or texts.tobytes() != (spelled + b"\0") * len(texts):
+    if not kinds.all() or texts.tobytes() != spelled * len(texts):
         having = np.flatnonzero((texts == spelled) & (kinds != 0))
-    marks = cursors[having] + 2
-    starts = places[having] + len(spelled)
-    values = Values(tree, marks, starts, tree.places.take(marks), kinds[having])
+    marks = cursors[having] + 1
+    values = Values(tree, marks, starts[having], tree.places.take(marks), kinds[having])
     return json.loads(spelled[1:].rstrip()[:-1]), having, values
 
 
@@ -282,9 +301,10 @@ def _joined(parts: Sequence[Member]) -> Member:
     if len(parts) == 1:
         return parts[0]
     rows = np.concatenate([rows for rows, _ in parts])
-    marks = np.concatenate([values.marks for _, values in parts])
+    fields = zip(*((one.marks, one.starts, one.ends, one.kinds) for _, one in parts), strict=True)
+    marks, starts, ends, kinds = map(np.concatenate, fields)
     order = np.argsort(rows, kind="stable")
-    return rows[order], Values.after(parts[0][1].tree, marks[order] - 1)
+    return rows[order], Values(parts[0][1].tree, marks, starts, ends, kinds)[order]
 
 
 class _NumberedMembers(Mapping[str, Member]):
@@ -297,7 +317,8 @@ class _NumberedMembers(Mapping[str, Member]):
         by_key = np.argsort(keys, kind="stable")
         self._rows = np.repeat(np.arange(len(objects), dtype=np.int32), counts).take(by_key)
         # The text is looked at in its own order, which the processor's cache rewards.
-        self._values = Values.after(tree, tree.keys.colons.take(members))[by_key]
+        values = Values.after(tree, tree.keys.marks.take(members), tree.keys.colons.take(members))
+        self._values = values[by_key]
         self._found: dict[str, Member] = {}
 
         keys = keys.take(by_key)
