@@ -16,6 +16,7 @@ from beamload.transforms.records import progress
 
 Result = TypeVar("Result")
 
+_TICK_SECONDS = 0.2
 _GRACE_SECONDS = 5
 
 
@@ -37,7 +38,7 @@ def run_apart(work: Callable[[], Result], steps: Steps) -> Result:
     thread = threading.Thread(None, contextvars.copy_context().run, "beamload-steps", [run])
     thread.start()
     try:
-        while not wait([outcome], 0.05).done:
+        while not wait([outcome], _TICK_SECONDS).done:
             steps.pause(0)
     except BaseException:
         stop.set()

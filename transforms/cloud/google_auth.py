@@ -4,6 +4,8 @@ import json
 import os
 import warnings
 from functools import cache
+from typing import Any
+from urllib.parse import urlsplit
 
 import google.auth
 from google.auth import impersonated_credentials
@@ -17,9 +19,24 @@ from beamload.transforms.cloud import retries, secret_manager
 from beamload.transforms.cloud.secret_text import secret_text
 from beamload.transforms.options.access import Access
 from beamload.transforms.records.errors import LoadError
+from beamload.transforms.records.lazy import lazy
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _CONNECTIONS = 64
+
+
+class _Session(AuthorizedSession):
+    """Reads the proxy variables once for each host. That is otherwise half of a request's work."""
+
+    @lazy
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def merge_environment_settings(self, url: Any, *given: Any, **named: Any) -> Any:
+        key = repr((urlsplit(url)[:2], given, named))
+        if key not in self._settings:
+            self._settings[key] = super().merge_environment_settings(url, *given, **named)
+        return self._settings[key]
 
 
 def google_credentials(access: Access) -> Credentials:
@@ -35,7 +52,7 @@ def google_project(access: Access) -> str | None:
 def google_session(access: Access, emulator_variable: str = "") -> AuthorizedSession:
     """Returns an HTTP session for many threads. An emulator is never sent credentials."""
     emulated = os.environ.get(emulator_variable)
-    session = AuthorizedSession(AnonymousCredentials() if emulated else google_credentials(access))
+    session = _Session(AnonymousCredentials() if emulated else google_credentials(access))
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
     session.hooks["response"].append(lambda response, **_: retries.answered(response.url))

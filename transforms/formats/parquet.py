@@ -40,6 +40,8 @@ _BUFFERS = 64 << 20
 """Bytes read ahead, shared among the columns."""
 _DICTIONARY = 1 << 20
 """Past this size, writers give a dictionary up."""
+_PLAIN_ENCODINGS = {"PLAIN", "RLE", "BIT_PACKED"}
+"""In any other, one stored text may stand for many."""
 _FIRST_ROWS = 64
 _MOST_ROWS = 1 << 16
 
@@ -180,7 +182,9 @@ class ParquetPart:
             stored = chunk.total_uncompressed_size
             values = chunk.num_values
             total += max(stored, 8 * values)
-            if leaf.physical_type == "BYTE_ARRAY" and stored * values > 8 * size:
+            repeats = not _PLAIN_ENCODINGS.issuperset(chunk.encodings)
+            decoded = stored * values if repeats else stored
+            if leaf.physical_type == "BYTE_ARRAY" and decoded > 8 * size:
                 plain = leaf.logical_type.type in ("STRING", "NONE")
                 if plain and chunk.has_dictionary_page and stored < _DICTIONARY + 4 * values:
                     dictionaries.append(number)

@@ -23,6 +23,7 @@ _ROW_GROUP_ROWS = 122_880
 """DuckDB's own. Given groups a little longer, it writes the whole table twice."""
 _PAGE_SIZE = 128 << 10
 """Small enough to be compressed from the processor's cache."""
+_VALUES_AT_ONCE = 8192
 _SAMPLE = 1000
 
 
@@ -115,6 +116,7 @@ class Stager:
             write_statistics=False,
             write_time_adjusted_to_utc=self._warehouse.marks_times_as_utc,
             data_page_size=_PAGE_SIZE,
+            write_batch_size=_VALUES_AT_ONCE,
         )
         return self._open.enter_context(writer)
 

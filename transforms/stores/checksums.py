@@ -39,7 +39,9 @@ class RangeChecksum:
 
     def __init__(self, file: StoredFile, start: int, end: int) -> None:
         self._file = file
-        self._taken = PartialChecksum(file.uri)
+        self._size = end - start
+        self._runs: dict[int, int] = {}
+        """The CRC of each unbroken run of bytes, by where it ends."""
         self._missing = [(start, end)]
 
     def take(self, start: int, data: bytes) -> None:
@@ -50,9 +52,8 @@ class RangeChecksum:
             if low >= high:
                 missing.append((first, last))
                 continue
-            crc = google_crc32c.value(np.frombuffer(data, np.uint8)[low - start : high - start])
-            carried = _carried(crc, self._file.size - high)
-            self._taken = self._taken.plus(PartialChecksum(self._file.uri, high - low, carried))
+            some = np.frombuffer(data, np.uint8)[low - start : high - start]
+            self._runs[high] = google_crc32c.extend(self._runs.pop(low, 0), some)
             missing += (gap for gap in [(first, low), (high, last)] if gap[0] < gap[1])
         self._missing = missing
 
@@ -61,7 +62,13 @@ class RangeChecksum:
         for first, last in list(self._missing):
             for start in range(first, last, CHECKSUM_BLOCK):
                 self.take(start, fetch(start, min(start + CHECKSUM_BLOCK, last)))
-        return self._taken
+        crc = position = 0
+        for end in sorted(self._runs):
+            crc = _carried(crc, end - position) ^ self._runs[end]
+            position = end
+        return PartialChecksum(
+            self._file.uri, self._size, _carried(crc, self._file.size - position)
+        )
 
 
 class Contents:

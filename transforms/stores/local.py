@@ -67,6 +67,16 @@ class LocalStore(Store):
         return data
 
     @contextmanager
+    def unchanged(self, file: StoredFile) -> Iterator[Path]:
+        """Gives a file's path, and raises `replaced_error` at the end unless it is this version."""
+        try:
+            with _explained("read", file.uri):
+                yield Path(file.uri)
+        finally:
+            if (now := self.stat(file.uri)) is None or now.version != file.version:
+                raise replaced_error(file)
+
+    @contextmanager
     def create(self, uri: str) -> Iterator[BinaryIO]:
         with _partial(uri) as partial:
             with partial.open("wb") as stream:

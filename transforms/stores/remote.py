@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.stores.base import Store, StoredFile
+from beamload.transforms.stores.local import LocalStore
 
 _DELETES_AT_ONCE = 16
 
@@ -32,6 +33,13 @@ class RemoteStore(Store):
 
     def create_if(self, uri: str, seen: StoredFile | None) -> AbstractContextManager[BinaryIO]:
         return _buffered(uri, lambda path: self._upload_if(path, uri, seen))
+
+    def copy_version(self, source: Store, file: StoredFile, target: str) -> None:
+        if not isinstance(source, LocalStore):
+            super().copy_version(source, file, target)
+            return
+        with source.unchanged(file) as path:
+            self._upload(path, target)
 
     def delete(self, uris: Iterable[str]) -> None:
         with ThreadPoolExecutor(_DELETES_AT_ONCE) as pool:
