@@ -211,5 +211,5 @@ class ReadOptions(ListOptions, ParseOptions, RejectOptions, Access):
         default=None,
         gt=0,
         description="The most bytes of input in one piece of work. "
-        "By default up to 64 MiB (32 for JSON), and more in a very large load.",
+        "By default up to 32 MiB, and more in a very large load.",
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from beamload.transforms.formats import extension, is_compressed
+from beamload.transforms.formats import is_compressed
 from beamload.transforms.formats.base import Part
 from beamload.transforms.reading.listing import Listing
 from beamload.transforms.records import progress
@@ -11,7 +11,8 @@ from beamload.transforms.stores import StoredFile
 
 _FILES_IN_A_SPLIT = 500
 _SMALLEST_SPLIT = 8 << 20
-_USUAL_SPLIT = 64 << 20
+_USUAL_SPLIT = 32 << 20
+"""What a scan finds takes a few times as much, and is kept for the reading."""
 _FEWEST_SPLITS = 16
 _MANY_SPLITS = 10_000
 
@@ -49,11 +50,7 @@ def _grouped(
     held = total = limit = 0
     for file in files:
         total += file.size
-        usual = _USUAL_SPLIT
-        if "json" in extension(file.uri):
-            # What a scan finds in JSON takes four times its bytes, and is kept for the reading.
-            usual //= 2
-        most = split_size or max(usual, total // _MANY_SPLITS)
+        most = split_size or max(_USUAL_SPLIT, total // _MANY_SPLITS)
         limit = min(most, max(_SMALLEST_SPLIT, -(-total // _FEWEST_SPLITS)))
         if group and (held + file.size > limit or len(group) >= _FILES_IN_A_SPLIT):
             yield group, limit
