@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 import apache_beam as beam
@@ -12,7 +12,7 @@ from apache_beam.pvalue import AsSingleton, PBegin, PCollection
 from beamload.pipelines.ending import Ending
 from beamload.pipelines.table_load import TableLoad
 from beamload.transforms import stores
-from beamload.transforms.graph.executor import Composite, OnBeam, start
+from beamload.transforms.graph.executor import Composite, OnBeam, collection_of, start
 from beamload.transforms.loading import checking, sequence
 from beamload.transforms.loading.request import Request
 from beamload.transforms.mapping.mapper import Mapping
@@ -37,7 +37,7 @@ def build(
             label += f" ({number})"
         reports.append(pipeline | label >> Composite(partial(_load, load, run)))
     ending = Ending.of(loads, report_uris)
-    end = beam.Map(lambda *reports: ending(reports), *map(AsSingleton, reports[1:]))
+    end = beam.Map(lambda *reports: ending([*chain(*reports)]), *map(AsSingleton, reports[1:]))
     return reports[0] | "Report" >> end.with_output_types(list[LoadReport])
 
 
@@ -50,10 +50,10 @@ def build_check(
         stores.write_bytes(run.report_uri, json.dumps(summary).encode(), request.read_options)
 
     on = OnBeam(pipeline, run)
-    on.once("Save", save, checking.check(on, request, functions))
+    collection_of(on.once("Save", save, checking.check(on, request, functions)))
 
 
 def _load(load: TableLoad, run: Run | None, begin: PBegin) -> PCollection:
     options = load.request.warehouse.options
     on = OnBeam(begin.pipeline, run or start(begin.pipeline, options.load_id, options.staging))
-    return sequence.load(on, load.request, load.mappings()).values
+    return collection_of(sequence.load(on, load.request, load.mappings()))

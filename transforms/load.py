@@ -59,17 +59,17 @@ class LoadFiles(Step):
         writing = self.request.warehouse.options
         on = OnBeam(begin.pipeline, start(begin.pipeline, writing.load_id, writing.staging))
         if self._functions is not None:
-            report = sequence.load(on, self.request, self._functions)
+            reports = sequence.load(on, self.request, self._functions)
         else:
             request = replace(self.request, transform=type(self._transform).__name__)
-            report = sequence.load(on, request, detour=partial(self._through_transform, on))
-        return raised(on.once("List", lambda one: [one], report))
+            reports = sequence.load(on, request, detour=partial(self._through_transform, on))
+        return raised(reports)
 
     def _through_transform(
         self, on: OnBeam, splits: Flow[Work[Draft, BoundSplit]]
     ) -> Flow[Work[Draft, Receipt]]:
         options = self.request.read_options
-        rows, envelopes = decoded(splits.values, Origin(options.reject_limit, options.rejects))
+        rows, envelopes = decoded(splits, Origin(options.reject_limit, options.rejects))
         for mapping in self.request.mappings:
             rows |= Apply(mapping)
         writer = self.request.writer()

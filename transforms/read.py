@@ -5,11 +5,10 @@ from typing import Any, ClassVar
 
 from apache_beam.pvalue import AsList, PCollection
 
-from beamload.transforms.graph.executor import OnBeam, call
+from beamload.transforms.graph.executor import OnBeam, call, flow_from
 from beamload.transforms.graph.reading import EarlyRows, decoded
 from beamload.transforms.graph.rejects import Origin, guard
 from beamload.transforms.graph.steps import Reading, Step, bounded, in_one_window
-from beamload.transforms.loading.executor import Flow
 from beamload.transforms.loading.request import Request, Sources, normalized, read_options
 from beamload.transforms.loading.sequence import resolved
 from beamload.transforms.loading.surveying import Survey, survey
@@ -45,12 +44,12 @@ class ReadFiles(Step):
         sources = AsList(in_one_window(bounded(given))) if piped else self.sources
         # A reader stages nothing, so its run need not be new each time that the graph runs.
         run = Run.new(None, None)
-        surveys = Flow[Survey](given.pipeline | "Survey" >> call(_survey, sources, options, run))
+        surveys = flow_from(given.pipeline | "Survey" >> call(_survey, sources, options, run))
         origin = Origin(options.reject_limit, options.rejects, read_options=options)
         early = EarlyRows(origin) if options.schema_ else None
         on = OnBeam(given.pipeline, run)
         splits = resolved(on, surveys, Writer(Nowhere(options)), scanning=early)
-        reading, _ = decoded(splits.values, origin, early)
+        reading, _ = decoded(splits, origin, early)
         guard(origin, options)
         return reading
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from apache_beam.pvalue import PCollection
 
-from beamload.transforms.graph.executor import CONTEXT, Envelope, OnBeam, start
+from beamload.transforms.graph.executor import CONTEXT, Envelope, OnBeam, collection_of, start
 from beamload.transforms.graph.steps import Step
 from beamload.transforms.graph.writing import raised, staged
 from beamload.transforms.loading import sequence
@@ -33,7 +33,8 @@ class _Write(Step):
         on = OnBeam(batches.pipeline, run)
         writer = Writer(self.warehouse, options.reject_limit, options.rejects)
         drafts = on.start("Draft", lambda run: Envelope("", CONTEXT, Draft(run, writer)))
-        return raised(sequence.write(on, staged(on, batches, drafts.values, writer, self.pattern)))
+        receipts = staged(on, batches, collection_of(drafts), writer, self.pattern)
+        return raised(sequence.write(on, receipts))
 
 
 class _WriteToWarehouse(_Write):

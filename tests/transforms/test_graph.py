@@ -1,6 +1,7 @@
 """The graph's shape, and steps that share a pipeline."""
 
 import json
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import apache_beam as beam
@@ -31,7 +32,6 @@ from beamload.transforms.warehouses.folder import Folder
 from tests.support import run, write
 from tests.transforms.warehouses.duckdb_harness import DuckDBHarness
 
-ENDING = ["Publish", "Published", "Finish", "Report", "List", "Raise"]
 RAGGED = "id,name\n1,Ann\n2\n"
 
 
@@ -47,11 +47,13 @@ def test_a_load_is_a_few_composites_and_a_chain_of_shuffles(caplog):
     names = [step.unique_name.split("/") for step in steps]
     top = {name[1].partition("(")[0] for name in names if len(name) == 2}
     assert top == {
-        *["Start", "Survey", "Split", "Scan", "Resolve", "Stage", "Plan", "Fit", "Approve"],
-        *ENDING,
+        *["Start", "Survey", "Split", "Scan", "Resolve", "Stage", "Plan", "Fit"],
+        *["Publish", "Published", "Finish", "Raise"],
     }
     shuffles = [s.unique_name for s in steps if s.spec.urn == "beam:transform:group_by_key:v1"]
     assert len(shuffles) == 7
+    kinds = Counter(step.spec.urn for step in steps)
+    assert (kinds["beam:transform:reshuffle:v1"], kinds["beam:transform:pardo:v1"]) == (3, 17)
     assert caplog.text == ""
 
 

@@ -52,7 +52,8 @@ def google_project(access: Access) -> str | None:
 def google_session(access: Access, emulator_variable: str = "") -> AuthorizedSession:
     """Returns an HTTP session for many threads. An emulator is never sent credentials."""
     emulated = os.environ.get(emulator_variable)
-    session = _Session(AnonymousCredentials() if emulated else google_credentials(access))
+    credentials = AnonymousCredentials() if emulated else google_credentials(access)
+    session = _Session(credentials)  # type: ignore[no-untyped-call]
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
     session.hooks["response"].append(lambda response, **_: retries.answered(response.url))

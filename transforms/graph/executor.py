@@ -5,6 +5,7 @@ import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import apache_beam as beam
@@ -36,18 +37,58 @@ class Envelope(NamedTuple):
     content: Any
 
 
+@dataclass(frozen=True)
+class Chain:
+    """What a `Flow` holds on Beam: a PCollection, and the steps that are yet to be applied to it.
+
+    Steps that follow each other on one worker become one DoFn, under the last one's label. Beam
+    takes some 20 ms of CPU time to set up each DoFn.
+    """
+
+    source: PCollection
+    label: str = ""
+    steps: tuple[Callable[[Any], Any], ...] = ()
+
+    def then(self, label: str, step: Callable[[Any], Any]) -> "Chain":
+        return Chain(self.source, label, (*self.steps, step))
+
+    def applied(self, label: str, outputs: Callable[[Any], Iterable[Any]]) -> PCollection:
+        """Adds the DoFn, which gives the `outputs` of each result. `label` is for want of one."""
+        steps = self.steps
+
+        def call_all(value: Any) -> Iterable[Any]:
+            for step in steps:
+                value = step(value)
+            return outputs(value)
+
+        return self.source | (self.label or label) >> flat(call_all)
+
+
+def flow_from(values: PCollection) -> Flow[Any]:
+    return Flow(Chain(values))
+
+
+def collection_of(flow: Flow[Any]) -> PCollection:
+    """Adds a flow's last steps to the graph, and returns what they give."""
+    chain: Chain = flow.values
+    return chain.applied("Values", lambda value: [value]) if chain.steps else chain.source
+
+
 class OnBeam(Executor):
-    """Adds each step to a pipeline. `run` is a `Run`, or a side input that gives one."""
+    """Adds steps to a pipeline. `run` is a `Run`, or a side input that gives one.
+
+    A flow must end in `collection_of`, or its last steps are left out.
+    """
 
     def __init__(self, pipeline: beam.Pipeline, run: Run | AsSingleton) -> None:
         self._pipeline = pipeline
         self.run = run
 
     def start(self, label: str, step: Callable[[Run], A]) -> Flow[A]:
-        return Flow(self._pipeline | label >> call(step, self.run))
+        return flow_from(self._pipeline | label >> call(step, self.run))
 
     def once(self, label: str, step: Callable[[A], B], flow: Flow[A]) -> Flow[B]:
-        return Flow(flow.values | label >> mapped(step))
+        return Flow(flow.values.then(label, step))
 
     def each(
         self, label: str, step: Callable[[A, Run], B], flow: Flow[Work[C, A]]
@@ -57,11 +98,11 @@ class OnBeam(Executor):
                 envelope = envelope._replace(content=step(envelope.content, run))
             return envelope.key, envelope
 
-        def steps(works: PCollection) -> PCollection:
-            results = spread(works) | "Call" >> mapped(for_item, self.run)
-            return _grouped(results) | "Work" >> mapped(_work)
+        def steps(envelopes: PCollection) -> PCollection:
+            return _grouped(envelopes | Spread() | "Call" >> mapped(for_item, self.run))
 
-        return Flow(flow.values | label >> Composite(steps))
+        groups = envelopes_of(flow) | label >> Composite(steps)
+        return Flow(Chain(groups).then(f"{label} results", _work))
 
     def where(
         self,
@@ -73,16 +114,14 @@ class OnBeam(Executor):
         def branch(values: PCollection) -> PCollection:
             chosen = values | "Chosen" >> flat(lambda value: [value] if test(value) else [])
             others = values | "Others" >> flat(lambda value: [] if test(value) else [value])
-            return (steps(Flow(chosen)).values, others) | beam.Flatten()
+            return (collection_of(steps(flow_from(chosen))), others) | beam.Flatten()
 
-        return Flow(flow.values | label >> Composite(branch))
+        return flow_from(collection_of(flow) | label >> Composite(branch))
 
     def gather(self, label: str, flow: Flow[A]) -> Flow[list[A]]:
-        def steps(values: PCollection) -> PCollection:
-            keyed = values | "Key" >> mapped(lambda value: ("", value))
-            return _grouped(keyed) | "List" >> mapped(lambda group: list(group[1]))
-
-        return Flow(flow.values | label >> Composite(steps))
+        keyed = flow.values.applied(f"{label} values", lambda value: [("", value)])
+        groups = keyed | label >> Composite(_grouped)
+        return Flow(Chain(groups).then(f"{label} list", lambda group: list(group[1])))
 
 
 class Composite(beam.PTransform):
@@ -100,9 +139,21 @@ class Composite(beam.PTransform):
         return {**vars(self), "_steps": None}
 
 
-def spread(works: PCollection) -> PCollection:
-    """Deals the items of each `Work` out among the workers, in envelopes."""
-    return works | "Envelopes" >> flat(_envelopes) | beam.Reshuffle()
+def envelopes_of(works: Flow[Work[Any, Any]]) -> PCollection:
+    """Gives the context and each item of a `Work` in an envelope."""
+    return works.values.applied("Envelopes", _envelopes)
+
+
+class Spread(beam.Reshuffle):
+    """Deals envelopes out among the workers.
+
+    Runners know a Reshuffle, and may put their own in its place. For the others, this one has half
+    the DoFns of Beam's, since envelopes have no times or windows to keep.
+    """
+
+    def expand(self, envelopes: PCollection) -> PCollection:
+        keyed = envelopes | "Key" >> mapped(lambda one: (f"{one.key} {one.place}", one))
+        return _grouped(keyed) | "Values" >> flat(lambda group: group[1])
 
 
 def collected(*envelopes: PCollection) -> PCollection:
@@ -116,17 +167,22 @@ def collected(*envelopes: PCollection) -> PCollection:
 
 
 def mapped(step: Callable[..., Any], *arguments: Any) -> beam.PTransform:
-    """Does as `beam.Map`, but Beam is not to derive coders from the step's annotations."""
+    return flat(lambda *given: [step(*given)], *arguments)
 
-    def called(element: Any, *rest: Any) -> Any:
+
+def flat(step: Callable[..., Iterable[Any]], *arguments: Any) -> beam.PTransform:
+    """Does as `beam.FlatMap`, but Beam is not to derive coders from the step's annotations."""
+    return beam.ParDo(_Call(step), *arguments).with_output_types(_pickled())
+
+
+class _Call(beam.DoFn):
+    def __init__(self, step: Callable[..., Iterable[Any]]) -> None:
+        self._step = step
+
+    def process(self, element, *arguments):  # type: ignore[no-untyped-def]
+        # Beam would spend longer on checking annotations here than most steps take.
         with few_collections():
-            return step(element, *rest)
-
-    return beam.Map(called, *arguments).with_output_types(_pickled())
-
-
-def flat(step: Callable[..., Iterable[Any]]) -> beam.PTransform:
-    return beam.FlatMap(lambda element: step(element)).with_output_types(_pickled())
+            return list(self._step(element, *arguments))
 
 
 def call(step: Callable[..., Any], *arguments: Any) -> beam.PTransform:

@@ -7,15 +7,24 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import PCollection, TaggedOutput
 
-from beamload.transforms.graph.executor import CONTEXT, Composite, collected, spread
+from beamload.transforms.graph.executor import (
+    CONTEXT,
+    Composite,
+    Spread,
+    collected,
+    envelopes_of,
+    flow_from,
+)
 from beamload.transforms.graph.rejects import Origin, mark
 from beamload.transforms.graph.steps import Reading
+from beamload.transforms.loading.drafting import Draft
 from beamload.transforms.loading.executor import Flow, Work
 from beamload.transforms.loading.handing_on import EarlyReader
 from beamload.transforms.loading.route import ScanResult
 from beamload.transforms.loading.routing import TableReceipt
 from beamload.transforms.loading.surveying import Survey
 from beamload.transforms.reading.decoding import SplitReader
+from beamload.transforms.reading.resolving import BoundSplit
 from beamload.transforms.reading.splits import Split
 from beamload.transforms.records.rejects import Rows
 from beamload.transforms.schema.columns import arrow_schema
@@ -32,17 +41,18 @@ class EarlyRows:
         self._limits = origin.limits
 
     def __call__(self, splits: Flow[Work[Survey, Split]]) -> Flow[Work[Survey, ScanResult]]:
-        def steps(works: PCollection) -> tuple[PCollection, ...]:
+        def steps(envelopes: PCollection) -> tuple[PCollection, ...]:
             scan = beam.ParDo(_Scan(self._limits))
-            made = spread(works) | "Call" >> scan.with_outputs("rejects", "scans", main="batches")
+            outputs = scan.with_outputs("rejects", "scans", main="batches")
+            made = envelopes | Spread() | "Call" >> outputs
             return made.batches, made.rejects, collected(made.scans)
 
-        self.batches, self.rejects, scans = splits.values | "Scan" >> Composite(steps)
-        return Flow(scans)
+        self.batches, self.rejects, scans = envelopes_of(splits) | "Scan" >> Composite(steps)
+        return flow_from(scans)
 
 
 def decoded(
-    works: PCollection, origin: Origin, early: EarlyRows | None = None
+    works: Flow[Work[Draft, BoundSplit]], origin: Origin, early: EarlyRows | None = None
 ) -> tuple[Reading, PCollection]:
     """Takes a `Work` of a draft and its splits. Gives their rows, and envelopes for the writer.
 
@@ -50,7 +60,7 @@ def decoded(
     """
     decode = beam.ParDo(_Decode(origin.limits))
     outputs = decode.with_outputs("rejects", "schema", "counts", "envelopes", main="batches")
-    made = spread(works) | "Decode" >> outputs
+    made = envelopes_of(works) | Spread() | "Decode" >> outputs
     batches = made.batches
     rejects = made.rejects
     if early:

@@ -9,7 +9,15 @@ import apache_beam as beam
 from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import GlobalWindows
 
-from beamload.transforms.graph.executor import Envelope, OnBeam, collected, flat, mapped
+from beamload.transforms.graph.executor import (
+    Envelope,
+    OnBeam,
+    collected,
+    collection_of,
+    flat,
+    flow_from,
+    mapped,
+)
 from beamload.transforms.graph.rejects import (
     common_address,
     is_ours,
@@ -57,12 +65,12 @@ def staged(
         counted = _counted if origin in feeding else _counted_rejects
         receipts.append(origin.counts | f"Counts {number}" >> mapped(counted))
     works = collected(*receipts) | "Tables" >> flat(partial(_by_table, writer, pattern))
-    return Flow(mark_answered(works))
+    return flow_from(mark_answered(works))
 
 
 def raised(reports: Flow[list[LoadReport]]) -> PCollection:
     """Gives the reports, or fails the pipeline with the errors among them."""
-    return reports.values | "Raise" >> beam.FlatMap(_raised).with_output_types(LoadReport)
+    return collection_of(reports) | "Raise" >> flat(_raised).with_output_types(LoadReport)
 
 
 def _raised(reports: Any) -> Any:

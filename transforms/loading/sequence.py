@@ -36,8 +36,8 @@ Scanning = Callable[[Flow[Work[Survey, Split]]], Flow[Work[Survey, ScanResult]]]
 
 def load(
     on: Executor, request: Request, functions: Sequence[Mapping] = (), detour: Detour | None = None
-) -> Flow[LoadReport]:
-    """Loads files into a table. The report may be of a failure."""
+) -> Flow[list[LoadReport]]:
+    """Loads files into a table. It gives one report, which may be of a failure."""
     request = request.transformed_by(functions)
     route = Route.of(request, functions)
     surveys = on.start("Survey", partial(survey, request))
@@ -52,7 +52,7 @@ def load(
     else:
         drafts = drafted(on, surveys, route)
         step = partial(_publish_good_files, route)
-    return on.once("Report", lambda reports: reports[0], _published(on, drafts, step))
+    return _published(on, drafts, step)
 
 
 def write(on: Executor, staged: Flow[Work[Draft, Receipt]]) -> Flow[list[LoadReport]]:
@@ -63,7 +63,7 @@ def write(on: Executor, staged: Flow[Work[Draft, Receipt]]) -> Flow[list[LoadRep
 def load_here(request: Request, run: Run, functions: Sequence[Mapping] = ()) -> LoadReport:
     """Loads on the threads of this process."""
     try:
-        return value_of(load(Threads(run), request, functions))
+        return value_of(load(Threads(run), request, functions))[0]
     except UnavailableError as error:
         # Here no runner tries a step again.
         return finish(Draft(run, request.writer(), Receipt(Tally(failures=[error]))))

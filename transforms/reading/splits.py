@@ -10,7 +10,8 @@ from beamload.transforms.records import progress
 from beamload.transforms.stores import StoredFile
 
 _FILES_IN_A_SPLIT = 500
-_SMALLEST_SPLIT = 8 << 20
+_SMALLEST_SPLIT = 16 << 20
+"""Each split costs an upload and a binding, which is as much as reading a megabyte."""
 _USUAL_SPLIT = 32 << 20
 """What a scan finds takes a few times as much, and is kept for the reading."""
 _FEWEST_SPLITS = 16
