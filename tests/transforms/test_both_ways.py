@@ -208,3 +208,10 @@ def test_a_pipeline_gives_the_garbage_collector_back(tmp_path):
         assert gc.get_threshold()[0] == 1234
     finally:
         gc.set_threshold(*before)
+
+
+def test_a_check_shows_only_the_size_of_a_huge_value(tmp_path):
+    content = json.dumps({"a": [1] * 500_000}) + '\n{"a": [2]}\n'
+    folder = fill(tmp_path / "in", {"a.jsonl": content})
+    ((_, found),), _ = outcome(tmp_path, "threads", [("check", folder)])
+    assert found["first_rows"] == [["(4 MB)"], ["[2]"]]

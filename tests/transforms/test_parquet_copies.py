@@ -1,5 +1,6 @@
 """A Parquet file that the warehouse takes as it is gets checked and copied, not written again."""
 
+from contextlib import nullcontext
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -107,6 +108,51 @@ def test_a_table_with_narrower_types_still_rejects(tmp_path, copies):
     options = {"max_bad_records": 1, "schema_strategy": "strict"}
     report, table = load(tmp_path, {"a.parquet": pa.table({"id": [1, 300]})}, **options)
     assert (copies, report.rows_rejected, table["id"].to_pylist()) == ([], 1, [1])
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (["a"], ["a", None]),
+        ({"in": [{"n": 1}]}, {"in": [None]}),
+        ({"days": [0]}, {"days": [4_000_000]}),
+    ],
+)
+def test_a_bad_value_inside_a_nested_column_is_rejected(tmp_path, copies, good, bad):
+    def table(*values):
+        found = pa.array(values)
+        days = pa.struct({"days": pa.list_(pa.int32())})
+        if "days" in good:
+            found = found.cast(days).view(pa.struct({"days": pa.list_(pa.date32())}))
+        return pa.table({"v": found})
+
+    load(tmp_path, {"a.parquet": table(good)})
+    report, landed = load(tmp_path, {"b.parquet": table(good, bad)}, max_bad_records=1)
+    assert (copies, report.rows_rejected, len(landed)) == (["a.parquet"], 1, 2)
+
+
+@pytest.mark.parametrize("change", [None, "overwrite", "remove"])
+def test_a_local_file_is_uploaded_only_as_it_was_checked(
+    tmp_path, gcs, bigquery, monkeypatch, change
+):
+    source = tmp_path / "a.parquet"
+    pq.write_table(TABLE, source)
+    uploaded = []
+    upload = GcsStore._upload
+
+    def changing(store, path, uri):
+        uploaded.append(path)
+        if path == source and change == "overwrite":
+            pq.write_table(TABLE[:5], source)
+        if path == source and change == "remove":
+            source.unlink()
+        upload(store, path, uri)
+
+    monkeypatch.setattr(GcsStore, "_upload", changing)
+    with pytest.raises(LoadError, match="was changed or removed") if change else nullcontext():
+        load_steps(str(source), bigquery.destination, staging=gcs.uri("staging/"))
+        assert len(bigquery.rows("t")) == ROWS
+    assert (source in uploaded, gcs.names()) == (True, [])
 
 
 def test_a_file_that_changes_after_its_check_is_not_copied(tmp_path, monkeypatch):

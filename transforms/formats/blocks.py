@@ -74,9 +74,11 @@ class Block:
 
     def has(self, text: bytes) -> bool:
         """Tells whether these bytes occur, in a fraction of the time that NumPy takes."""
-        if isinstance(self.data, bytes):
-            return self.data.find(text, self.offsets[0], self.offsets[-1]) >= 0
-        return text in bytes(self.content)
+        return self._bytes.find(text, self.offsets[0], self.offsets[-1]) >= 0
+
+    @lazy
+    def _bytes(self) -> bytes:
+        return bytes(self.data)
 
     def matches(self, pattern: str) -> Booleans:
         """Tells which records match whole. The pattern is over bytes."""

@@ -19,7 +19,8 @@ from beamload.transforms.records.origins import Origins
 from beamload.transforms.schema.arrow_types import columns_of
 from beamload.transforms.schema.binding import Rule
 from beamload.transforms.schema.columns import Column, arrow_schema
-from beamload.transforms.values.casting import cast_columns
+from beamload.transforms.schema.profile import profile_of
+from beamload.transforms.values.casting import cast_columns, note_null_items
 
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
@@ -55,6 +56,7 @@ def as_original(source: Input, rules: Sequence[Rule]) -> Original | None:
         if not (_has_columns(file, columns) and _is_plainly_stored(file)):
             return None
         doubtful = [rule for rule in rules if _may_reject(rule.column)]
+        profile = profile_of(columns_of(file.schema))
         file.read_ahead()
         rows = 0
         size = 0
@@ -66,7 +68,8 @@ def as_original(source: Input, rules: Sequence[Rule]) -> Original | None:
                 return None
             check_calendar(Raw(batch, Origins.run(file.uri, 1, 1), {}), file.notes)
             _, problems = cast_columns(batch.columns, batch.schema, doubtful, len(batch))
-            if problems:
+            note_null_items(profile, batch.to_struct_array())
+            if problems or any(place.has_nulls for place in profile.walk()):
                 return None
             if not rows:
                 repeated = repeated_size(batch.columns) // len(batch)
@@ -128,5 +131,7 @@ def _is_plainly_stored(file: ParquetPart) -> bool:
 
 
 def _may_reject(column: Column) -> bool:
-    has_limit = column.max_length or column.precision
-    return bool(has_limit or column.mode == "REPEATED" or column.type not in _ALWAYS_FIT)
+    """Tells whether a value may be rejected for anything but a null in an array."""
+    if column.type == "STRUCT":
+        return any(map(_may_reject, column.fields))
+    return bool(column.max_length or column.precision or column.type not in _ALWAYS_FIT)

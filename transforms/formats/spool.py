@@ -16,7 +16,7 @@ from beamload.transforms.records.lazy import lazy
 
 _IN_MEMORY = 32 << 20
 _ON_DISK = 1 << 30
-_MOST_PARSED = 192 << 20
+_MOST_PARSED = 160 << 20
 
 Parsed = TypeVar("Parsed")
 

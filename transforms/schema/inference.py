@@ -347,7 +347,9 @@ def _castable(column: Column, forms: Forms, spelling: Spelling) -> bool:
     seen.discard(form_names.NOT_FLOAT)
     if column.type == "INT64":
         return seen <= {"integer"} and whole <= 19
-    if not seen <= {"integer", "1.5", "1.234"}:
+    # With so few digits they are read by way of a float, which knows exponents.
+    exponents = {"1.5e3", "1e3"} if whole + scale <= FLOAT_DIGITS else set()
+    if not seen <= {"integer", "1.5", "1.234", *exponents}:
         return False
     precision, places = column.digits
     # Arrow reads all the digits, zeros too, before it rescales.

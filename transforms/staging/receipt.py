@@ -15,6 +15,7 @@ from beamload.transforms.values.casting import python_values
 from beamload.transforms.values.json_text import to_text
 from beamload.transforms.warehouses.base import StagedFile
 
+_MOST_SHOWN = 1_000_000
 _FIRST_ROWS = 5
 
 
@@ -35,15 +36,23 @@ class Preview:
     def of(cls, batch: pa.RecordBatch) -> "Preview":
         preview = cls(Counter({name: batch[name].null_count for name in batch.column_names}))
         origins = origins_of(batch)
-        first = zip(*map(python_values, batch.slice(0, _FIRST_ROWS).columns), strict=True)
-        for row, values in enumerate(first):
-            texts = [None if value is None else to_text(value) for value in values]
-            preview.rows.append(((order_of(batch), *origins.at(row)), texts))
+        first = zip(*map(_shown, batch.slice(0, _FIRST_ROWS).columns), strict=True)
+        for row, texts in enumerate(first):
+            preview.rows.append(((order_of(batch), *origins.at(row)), list(texts)))
         return preview
 
     def absorb(self, other: "Preview") -> None:
         self.nulls.update(other.nulls)
         self.rows = sorted(self.rows + other.rows, key=lambda row: row[0])[:_FIRST_ROWS]
+
+
+def _shown(values: pa.Array) -> list[str | None]:
+    """Returns the values as text. A huge one would take gigabytes to spell, so gives its size."""
+    if values.nbytes <= _MOST_SHOWN:
+        return [None if value is None else to_text(value) for value in python_values(values)]
+    if len(values) == 1:
+        return [f"({values.nbytes / 1e6:,.0f} MB)"]
+    return [text for row in range(len(values)) for text in _shown(values[row : row + 1])]
 
 
 @dataclass(frozen=True)

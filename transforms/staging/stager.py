@@ -63,6 +63,9 @@ class Stager:
         self._receipt.tally.count_staged(origins)
         self._held_size += size
         self._file_size += size
+        if size > 2 * _ROW_GROUP_SIZE:
+            # A huge row takes the writer four times its size, which freed memory cannot supply.
+            pa.default_memory_pool().release_unused()
         if self._held_size >= _ROW_GROUP_SIZE:
             self._write_held(more=True)
 

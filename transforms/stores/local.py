@@ -30,12 +30,10 @@ class LocalStore(Store):
         folder, _, start = prefix.rpartition("/")
         with _explained("list", folder):
             try:
-                entries = sorted(os.scandir(f"{folder}/"), key=lambda entry: entry.name)
+                entries = [one for one in os.scandir(f"{folder}/") if one.name.startswith(start)]
             except (FileNotFoundError, NotADirectoryError):
                 return
-        for entry in entries:
-            if not entry.name.startswith(start):
-                continue
+        for entry in sorted(entries, key=lambda entry: entry.name):
             if entry.is_dir():
                 # A link to a folder above would list the same files for ever.
                 if not Path(folder).resolve().is_relative_to(Path(entry.path).resolve()):

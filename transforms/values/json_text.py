@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from beamload.transforms.records.messages import excerpt
 
 MAX_NESTING = 100
-_AT_ONCE = 256
+_AT_ONCE = 2048
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 

@@ -59,6 +59,8 @@ def deep(n):
         ("blank.jsonl.gz", lambda: gzip.compress(b'{"a": 1}' + b" \r\n" * 10**7), "1"),
         ("texts.jsonl.gz", lambda: gzip.compress(b'{"a": "%b"}\n' % (b"x" * 10**6)) * 600, "600"),
         ("ids.jsonl", lines(lambda n: {"m": {f"u{n}": {"n": n}}}, 300_000), "--schema 'm:JSON'"),
+        ("array.jsonl", lines(lambda _: {"a": [7] * 5_000_000}, 1), "1"),
+        ("tiny.jsonl", lambda: b'{"a":1}\n' * 10**7, "10000000"),
         ("deep.jsonl", lines(deep, 20_000), "20000"),
         ("sparse.jsonl", lines(lambda n: {f"k{n % 1000}": n}, 200_000), "200000"),
     ],

@@ -1,4 +1,4 @@
-"""Parsing CSV straight into types must give what parsing it as text gives."""
+"""Parsing CSV and JSON straight into types must give what parsing it as text gives."""
 
 import random
 
@@ -11,6 +11,8 @@ from beamload.transforms.formats import text
 from beamload.transforms.formats.blocks import Block
 from beamload.transforms.formats.csv import parser, profile
 from beamload.transforms.formats.csv.dialect import Dialect
+from beamload.transforms.formats.json import values
+from beamload.transforms.formats.plain_values import plain_values
 from beamload.transforms.options.reading import ReadOptions
 from beamload.transforms.records.origins import Origins
 from tests.support import load_steps, write
@@ -72,6 +74,46 @@ def test_a_load_is_the_same_with_and_without_guessing(tmp_path, monkeypatch, see
     guessed = loaded("guessed.duckdb")
     monkeypatch.setattr(profile, "_MOST_MISSES", 0)
     assert guessed == loaded("text.duckdb")
+
+
+@pytest.mark.parametrize(
+    ("kind", "plain", "odd"), [(pa.int64(), NUMBERS, ODD_NUMBERS), (pa.date32(), DATES, ODD_DATES)]
+)
+def test_proven_values_give_back_their_very_texts(kind, plain, odd):
+    chance = random.Random(1)
+    plain, odd = ([text.strip('"') for text in pool if text] for pool in (plain, odd))
+    for number in range(500):
+        texts = chance.choices(plain + odd * (number % 2), k=3)
+        proven = plain_values(pa.array(texts), kind)
+        assert proven or not set(texts) <= set(plain), texts
+        assert not proven or proven.cast(pa.string()).to_pylist() == texts
+        assert not proven or "0000-01-01" not in texts
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_json_is_the_same_with_and_without_the_proof(read, monkeypatch, seed):
+    chance = random.Random(seed)
+    numbers = ["0", "7", "-12", "1000000", "null", '{"$numberLong": "5"}']
+    odd_numbers = ["-0", "1e2", "1.0", '"7"', str(2**53 + 1), str(2**63), str(-(2**63)), "NaN"]
+    odd_numbers += ['{"$numberLong": "007"}', '{"$numberInt": "0xF4240"}', '{"$numberInt": ""}']
+    days = ['"2024-02-29"', '"0001-01-01"', "null", '"2024\\u002d01-01"', '{"$date": "2024-01-01"}']
+    odd_days = [*(f'"{day}"' for day in ODD_DATES), '""', "20240101", '{"$date": 0}']
+    pools = [(numbers, odd_numbers)] * 4 + [(days, odd_days)] * 3
+
+    def member(place, plain, odd):
+        return f'"k{place}": {chance.choice(odd if chance.random() < 0.004 else plain)}'
+
+    rows = (", ".join(member(place, *pool) for place, pool in enumerate(pools)) for _ in range(300))
+    content = "".join(f"{{{row}}}\n" for row in rows)
+    schema = "k0:INT64,k1:NUMERIC,k2:FLOAT64,k4:DATE,k5:DATETIME" if seed % 2 else None
+
+    def outcome():
+        found = read(content, "a.jsonl", schema=schema, split_size=9000)
+        return found.types, repr(found.rows), found.rejects
+
+    proven = outcome()
+    monkeypatch.setattr(values, "plain_values", lambda *_: None)
+    assert proven == outcome()
 
 
 def test_many_columns_of_text_reserve_no_block_each(read, monkeypatch):

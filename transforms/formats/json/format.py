@@ -143,8 +143,11 @@ class Json(Format):
 
 def _size_of(records: Sorted) -> int:
     """Estimates the memory that a block takes, with its index and its values' texts."""
-    marks = len(records.objects.tree.places) if records.objects else 0
-    return len(records.block.content) + 32 * len(records.block) + 24 * marks
+    size = len(records.block.content) + 48 * len(records.block)
+    if records.objects:
+        tree = records.objects.tree
+        size += 28 * len(tree.places) + 12 * len(tree.brackets)
+    return size
 
 
 def _decoded(records: Values, rules: Sequence[Rule]) -> Iterator[Decoded]:

@@ -16,11 +16,14 @@ opening bracket and the commas in its stretches: marks 0 and 4 for the record's 
 and 2 for the array's items.
 """
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from beamload.transforms.formats.bits import Bits, count, count_before, places, shifted
-from beamload.transforms.formats.blocks import CACHED_SIZE, Block, Integers
+from beamload.transforms.formats.blocks import Block, Booleans, Integers
 from beamload.transforms.formats.json.marks import Masks, compacted, masks_of, spans, unescaped
 from beamload.transforms.records.lazy import lazy
 from beamload.transforms.values.json_text import MAX_NESTING
@@ -28,6 +31,7 @@ from beamload.transforms.values.json_text import MAX_NESTING
 _OPENS = 0b10
 """This bit is set in [ and {, and not in ] and }."""
 _PATIENCE = 300_000
+_AT_ONCE = 1 << 15
 
 
 class Tree:
@@ -77,24 +81,22 @@ class Tree:
         return others > int(np.count_nonzero(self.codes[self.bounds[1:] - 2] == ord("\r")))
 
     def _find_containers(self) -> None:
-        # In pieces, since `take` makes a copy of its indices that is twice their size.
-        pieces = np.array_split(self.places, len(self.places) // CACHED_SIZE + 1)
-        marks = np.concatenate([self.codes.take(piece) for piece in pieces])
-        self.brackets = np.flatnonzero(marks > ord(","))
-        opens = marks.take(self.brackets) & _OPENS != 0
+        marks = _taken(self.codes, self.places)
+        self.brackets = _where(marks > ord(","))
+        opens = _taken(marks, self.brackets) & _OPENS != 0
         depths = np.cumsum(opens.view(np.int8) * 2 - 1, dtype=np.int32)
         self.roots = self.brackets[opens & (depths == 1)]
         self.too_deep = self.brackets[depths > MAX_NESTING]
 
         # The stretches of depth 0 lie between the records, and are left out.
-        by_depth = np.argsort(depths.astype(np.uint16), kind="stable")
-        self.stretches = by_depth[np.count_nonzero(depths == 0) :]
-        firsts = np.flatnonzero(opens.take(self.stretches))
-        self.firsts = np.append(firsts, len(self.stretches))
+        between = np.count_nonzero(depths == 0)
+        depths = depths.astype(np.uint16)
+        self.stretches = np.argsort(depths, kind="stable")[between:].astype(np.int32)
+        self.firsts = _where(np.append(_taken(opens, self.stretches), True))
         self.containers = np.zeros(len(marks) + 1, np.int32)
-        openers = self.brackets.take(self.stretches.take(firsts))
-        self.containers[openers] = np.arange(len(firsts), dtype=np.int32)
-        self.closers = self.brackets[1:].take(self.stretches.take(self.firsts[1:] - 1))
+        openers = _taken(self.brackets, _taken(self.stretches, self.firsts[:-1]))
+        self.containers[openers] = np.arange(len(openers), dtype=np.int32)
+        self.closers = _taken(self.brackets[1:], _taken(self.stretches, self.firsts[1:] - 1))
 
     @lazy
     def keys(self) -> "Keys":
@@ -135,7 +137,7 @@ class Tree:
         starts = self.brackets.take(stretches) + 1
         starts[firsts] -= self.codes.take(self.past_space(self.places.take(openings))) != ord("]")
         sizes = self.brackets.take(stretches + 1) - starts
-        return _ranges(starts, sizes), np.add.reduceat(sizes, firsts)
+        return _ranges(starts, sizes), np.add.reduceat(sizes, firsts, dtype=np.int32)
 
 
 class Keys:
@@ -172,7 +174,7 @@ class Keys:
         stretches, firsts = tree.stretches_of(openings)
         starts = self._colons_before.take(stretches)
         sizes = self._colons_before.take(stretches + 1) - starts
-        return _ranges(starts, sizes), np.add.reduceat(sizes, firsts)
+        return _ranges(starts, sizes), np.add.reduceat(sizes, firsts, dtype=np.int32)
 
     def repeats(self, tree: Tree) -> Integers:
         """Returns the marks that open the objects which have a key twice."""
@@ -189,9 +191,22 @@ class Keys:
         return tree.brackets.take(stretches)
 
 
+def _taken(values: NDArray[Any], indices: Integers) -> NDArray[Any]:
+    """Does as `take`, in pieces, since that makes a copy of its indices at twice their size."""
+    taken = np.empty(len(indices), values.dtype)
+    for start in range(0, len(indices), _AT_ONCE):
+        piece = slice(start, start + _AT_ONCE)
+        values.take(indices[piece], out=taken[piece], mode="clip")
+    return taken
+
+
+def _where(mask: Booleans) -> Integers:
+    return np.flatnonzero(mask).astype(np.int32)
+
+
 def _ranges(starts: Integers, sizes: Integers) -> Integers:
     """Returns the ranges end to end: starts 3 9 and sizes 2 3 give 3 4 9 10 11."""
-    ends = np.cumsum(sizes)
-    joined: Integers = np.repeat((starts - ends + sizes).astype(np.int32), sizes)
+    ends = np.cumsum(sizes, dtype=np.int32)
+    joined: Integers = np.repeat(starts - ends + sizes, sizes)
     joined += np.arange(len(joined), dtype=np.int32)
     return joined

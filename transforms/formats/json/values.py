@@ -248,7 +248,8 @@ def _follow_keys(objects: Values) -> dict[str, Member] | None:
     """
     tree = objects.tree
     lasts = tree.closings(objects.marks)
-    rows = np.flatnonzero(tree.places.take(lasts) - objects.starts > len("{ "))
+    is_filled = tree.places.take(lasts) - objects.starts > len("{ ")
+    rows = np.flatnonzero(is_filled).astype(np.int32)
     # For each object, the mark before its next key, and where that is in the text.
     cursors = objects.marks[rows]
     places = objects.starts[rows].astype(np.intp)
@@ -293,7 +294,8 @@ def _next_members(
     if not kinds.all() or texts.tobytes() != spelled * len(texts):
         having = np.flatnonzero((texts == spelled) & (kinds != 0))
     marks = cursors[having] + 1
-    values = Values(tree, marks, starts[having], tree.places.take(marks), kinds[having])
+    starts = starts[having].astype(np.int32)
+    values = Values(tree, marks, starts, tree.places.take(marks), kinds[having])
     return json.loads(spelled[1:].rstrip()[:-1]), having, values
 
 
