@@ -45,6 +45,8 @@ _COMPRESSIONS: dict[str, tuple[bytes, Callable[[Any], Any]]] = {
     "xz": (rb"\xfd7zXZ", lzma.open),
     "lz4": (rb"\x04\x22\x4d\x18", lambda stream: pa.CompressedInputStream(stream, "lz4")),
 }
+_SLOW_TO_UNPACK = ("bzip2", "xz")
+"""The others are unpacked again in less time than it takes to keep their text on disk."""
 _SIGNATURE = re.compile(
     b"|".join(b"(?P<%s>%s)" % (name.encode(), sign) for name, (sign, _) in _COMPRESSIONS.items())
 )
@@ -114,6 +116,13 @@ class Text:
                 pieces = iter(lambda: stream.read(size_at(stream.tell())), b"")
             yield from pieces if self.encoding == "utf-8" else self._as_utf8(file.uri, pieces)
 
+    def pieces_of(
+        self, source: Input, start: int, size_at: Callable[[int], int]
+    ) -> Iterator[bytes]:
+        """Does as `pieces` for an input, whose reading may take what its scan has unpacked."""
+        pieces = self.pieces(source.part.file, source.stream, start, size_at, source.contents)
+        return unpacked(source, "", pieces) if self.compression in _SLOW_TO_UNPACK else pieces
+
     def _unpacked_pieces(self, stream: BinaryIO, size_at: Callable[[int], int]) -> Iterator[bytes]:
         """Yields the byte order mark, which may be empty, and then the rest in pieces."""
         content = self._unpacked(stream, min(size_at(0), 1 << 20))
@@ -167,9 +176,7 @@ class Text:
             return min(abs(part.end - place) + 4096, _READ_SIZE) if self.seekable else BLOCK_SIZE
 
         start = position if self.seekable else 0
-        pieces = self.pieces(part.file, stream, start, size_at, source.contents)
-        if self.compression:
-            pieces = unpacked(source, "", pieces)
+        pieces = self.pieces_of(source, start, size_at)
         rest = b""
         unwanted = 0 if self.seekable else skip
         for piece in pieces:

@@ -14,6 +14,8 @@ _SMALLEST_SPLIT = 16 << 20
 """Each split costs an upload and a binding, which is as much as reading a megabyte."""
 _USUAL_SPLIT = 32 << 20
 """What a scan finds takes a few times as much, and is kept for the reading."""
+_PACKING = 5
+"""A compressed file is taken to hold so many times its size."""
 _FEWEST_SPLITS = 16
 _MANY_SPLITS = 10_000
 
@@ -50,15 +52,16 @@ def _grouped(
     group: list[StoredFile] = []
     held = total = limit = 0
     for file in files:
-        total += file.size
+        size = file.size * (_PACKING if is_compressed(file.uri) else 1)
+        total += size
         most = split_size or max(_USUAL_SPLIT, total // _MANY_SPLITS)
         limit = min(most, max(_SMALLEST_SPLIT, -(-total // _FEWEST_SPLITS)))
-        if group and (held + file.size > limit or len(group) >= _FILES_IN_A_SPLIT):
+        if group and (held + size > limit or len(group) >= _FILES_IN_A_SPLIT):
             yield group, limit
             group = []
             held = 0
         group.append(file)
-        held += file.size
+        held += size
     if group:
         yield group, limit
 

@@ -45,7 +45,7 @@ class Spelling:
     commas_likely: bool = False
     """The files have semicolons, so 1.234 may well be a thousand and more."""
     proven: bool = False
-    """The scan saw that Arrow's cast reads every value right, so none needs a check."""
+    """The scan saw that Arrow's cast reads every value right, once any decimal comma is a point."""
     float_scale: int | None = None
     """Set if the proven numbers all have so few digits that a FLOAT64 tells them apart: the most
     of them after the point. Floats are much quicker to parse than decimals."""
@@ -146,7 +146,7 @@ def proof_for(column: Column, forms: Forms, spelling: Spelling) -> tuple[bool, i
         return False, None
     if column.type not in ("FLOAT64", *DECIMALS):
         return True, None
-    whole, scale = digits_seen(forms, ".")
+    whole, scale = digits_seen(forms, spelling.separator)
     return True, scale if whole + scale <= FLOAT_DIGITS else None
 
 
@@ -339,17 +339,20 @@ def _castable(column: Column, forms: Forms, spelling: Spelling) -> bool:
     seen = forms.seen.keys() - form_names.SIBLING_SEPARATORS
     if column.type in MOMENT_TYPES or column.type == "BOOL":
         return seen <= {column.type}
-    if column.type not in NUMBER_TYPES or spelling.separator != ".":
+    point = spelling.separator
+    if column.type not in NUMBER_TYPES or not point:
         return False
-    whole, scale = digits_seen(forms, ".")
+    whole, scale = digits_seen(forms, point)
+    plain = {"integer", f"1{point}5", f"1{point}234"}
+    # A float knows exponents, and numbers of so few digits are read by way of one.
+    if column.type == "FLOAT64" or whole + scale <= FLOAT_DIGITS:
+        plain |= {f"1{point}5e3", "1e3"}
     if column.type == "FLOAT64":
-        return seen <= {"integer", "1.5", "1.234", "1.5e3", "1e3"}
+        return seen <= plain
     seen.discard(form_names.NOT_FLOAT)
     if column.type == "INT64":
         return seen <= {"integer"} and whole <= 19
-    # With so few digits they are read by way of a float, which knows exponents.
-    exponents = {"1.5e3", "1e3"} if whole + scale <= FLOAT_DIGITS else set()
-    if not seen <= {"integer", "1.5", "1.234", *exponents}:
+    if not seen <= plain:
         return False
     precision, places = column.digits
     # Arrow reads all the digits, zeros too, before it rescales.

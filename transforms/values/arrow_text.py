@@ -146,7 +146,15 @@ def replaced(texts: pa.Array, old: str, new: str) -> pa.Array:
     places = np.flatnonzero(codes[: max(len(codes) - len(others), 0)] == first)
     for step, code in enumerate(others, 1):
         places = places[codes[places + step] == code]
-    return pc.replace_substring(texts, old, new) if len(places) else texts
+    if not len(places):
+        return texts
+    if others or len(new.encode()) != 1:
+        return pc.replace_substring(texts, old, new)
+    # Each text keeps its length, so all can be changed at once.
+    codes = codes.copy()
+    codes[places] = ord(new)
+    buffers = [*texts.buffers()[:2], pa.py_buffer(codes)]
+    return pa.Array.from_buffers(texts.type, len(texts), buffers, offset=texts.offset)
 
 
 def _uuid_texts(values: pa.Array) -> pa.Array:

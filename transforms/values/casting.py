@@ -18,7 +18,13 @@ from beamload.transforms.schema.columns import DECIMALS, Column
 from beamload.transforms.schema.inference import MOMENT_TYPES, NUMBER_TYPES, Spelling
 from beamload.transforms.schema.names import source_keys
 from beamload.transforms.schema.profile import Profile
-from beamload.transforms.values.arrow_text import as_text, is_json_field, json_texts, unwrapped
+from beamload.transforms.values.arrow_text import (
+    as_text,
+    is_json_field,
+    json_texts,
+    replaced,
+    unwrapped,
+)
 from beamload.transforms.values.json_text import parse_json, to_json, to_text
 from beamload.transforms.values.parsing import (
     NANOSECONDS,
@@ -169,6 +175,8 @@ def cast_scalars(values: pa.Array, column: Column, spelling: Spelling) -> Cast:
     kind = values.type
     target = column.arrow_type
     if kind == pa.string():
+        if spelling.proven and spelling.separator == "," and column.type in NUMBER_TYPES:
+            values = replaced(values, ",", ".")
         if not (spelling.proven and spelling.float_scale is not None and column.type in DECIMALS):
             return parse_texts(values, column, spelling)
         return _decimals(values.cast(pa.float64()), spelling.float_scale, target), {}

@@ -119,7 +119,7 @@ def _made_plain(texts: pa.Array, column: Column, spelling: Spelling) -> tuple[pa
     """Returns the texts as `plain_pattern` wants them, with a null for each that is a problem."""
     plain = texts
     if column.type in NUMBER_TYPES and spelling.separator == ",":
-        plain = pc.replace_substring(pc.replace_substring(texts, ".", "!"), ",", ".")
+        plain = replaced(replaced(texts, ".", "!"), ",", ".")
     if column.type == "BYTES":
         plain = texts.cast(pa.binary())
     odd = _needs_respelling(plain, column)

@@ -308,6 +308,13 @@ def test_damaged_records_are_judged_and_read_as_python_does():
     assert found == [parse_json(to_json(record)) for record in expected.values()]
 
 
+@pytest.mark.parametrize("odd", ["", "\0", "a\0\0b", "\\u0000", "\\"])
+def test_escaped_strings_keep_their_bounds(read, odd):
+    texts = ["é\n", odd, '"😀"', odd, "plain", "\t"]
+    result = read("".join(json.dumps({"v": text}) + "\n" for text in texts), "a.jsonl")
+    assert result.rows == [(text,) for text in texts]
+
+
 def test_lines_whose_faults_make_up_for_each_other_are_rejects(read):
     result = read('{"a": 0}\n{"a":\n{"b": 1}}\n{"a": 2}{"a": 3}\n', "a.jsonl")
     assert (result.rows, len(result.rejects)) == ([(0,)], 3)

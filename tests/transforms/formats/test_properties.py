@@ -158,10 +158,10 @@ def test_any_json_loads_whole_in_every_layout(values, split_size):
     assert read(json.dumps(records, indent=1), "json") == whole
 
 
-@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+@pytest.mark.parametrize(("extension", "point"), [("csv", "."), ("csv", ","), ("jsonl", ".")])
 @pytest.mark.parametrize("schema", [None, "k,v:NUMERIC"])
 @pytest.mark.parametrize("whole", [1, 6, 7, 20])
-def test_decimals_with_exponents_are_exact(extension, schema, whole):
+def test_decimals_with_exponents_are_exact(extension, point, schema, whole):
     chance = random.Random(whole)
 
     def number():
@@ -171,7 +171,8 @@ def test_decimals_with_exponents_are_exact(extension, schema, whole):
         return f"{value:e}" if chance.random() < 0.5 and value else f"{value:f}"
 
     texts = ["1.5", *(number() for _ in range(3000))]
-    line = "k,{}\n" if extension == "csv" else '{{"k": "k", "v": {}}}\n'
-    content = "k,v\n" * (extension == "csv") + "".join(map(line.format, texts))
+    line = "k;{}\n" if extension == "csv" else '{{"k": "k", "v": {}}}\n'
+    lines = (line.format(text.replace(".", point)) for text in texts)
+    content = "k;v\n" * (extension == "csv") + "".join(lines)
     expected = {"k": "STRING", "v": "NUMERIC"}, [("k", Decimal(text)) for text in texts], []
     assert read(content, extension, schema=schema) == expected

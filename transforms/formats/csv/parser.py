@@ -122,7 +122,7 @@ def proven_types(rules: Sequence[Rule]) -> Types:
         column = rule.column
         if not rule.spelling.proven or column.mode == "REPEATED":
             continue
-        if rule.spelling.float_scale is not None:
+        if rule.spelling.float_scale is not None and rule.spelling.separator == ".":
             types |= dict.fromkeys(rule.sources, pa.float64())
         elif column.type in ("INT64", "DATE"):
             types |= dict.fromkeys(rule.sources, column.arrow_type)

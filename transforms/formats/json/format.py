@@ -26,7 +26,7 @@ from beamload.transforms.formats.json.profile import JsonProfiler
 from beamload.transforms.formats.json.records import Sorted, rejects_in, sort_records
 from beamload.transforms.formats.json.tree import Tree
 from beamload.transforms.formats.json.values import Values
-from beamload.transforms.formats.spool import keeping, kept, unpacked
+from beamload.transforms.formats.spool import keeping, kept
 from beamload.transforms.formats.text import Text, next_line_start, peek
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.messages import shown_name
@@ -135,10 +135,9 @@ class Json(Format):
         yield from until(self.text.blocks(inputs), self.text.end_of(source.part))
 
     def _documents(self, source: Input) -> Iterator[Block]:
-        file = source.part.file
-        pieces = self.text.pieces(file, source.stream, 0, lambda _: BLOCK_SIZE, source.contents)
-        pieces = unpacked(source, "", pieces) if self.text.compression else pieces
-        return document_blocks(file.uri, pieces, self.path if self.layout == "array" else None)
+        pieces = self.text.pieces_of(source, 0, lambda _: BLOCK_SIZE)
+        path = self.path if self.layout == "array" else None
+        return document_blocks(source.part.file.uri, pieces, path)
 
 
 def _size_of(records: Sorted) -> int:

@@ -123,6 +123,12 @@ def unescaped(texts: pa.Array) -> pa.Array:
 
 
 def _decoded(texts: pa.Array) -> pa.Array:
-    """Has msgspec decode all the strings as one array."""
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), '","')[0]
-    return pa.array(msgspec.json.decode(b'["%b"]' % joined.as_buffer()), pa.string())
+    """Has msgspec decode all the strings as one, with a NUL between each two."""
+    together = pa.ListArray.from_arrays([0, len(texts)], texts)
+    whole = msgspec.json.decode(b'"%b"' % pc.binary_join(together, "\\u0000")[0].as_buffer())
+    parts = pc.split_pattern(pa.array([whole], pa.string()), "\0").flatten()
+    if len(parts) == len(texts):
+        return parts
+    # Some have a NUL of their own.
+    listed = b'["%b"]' % pc.binary_join(together, '","')[0].as_buffer()
+    return pa.array(msgspec.json.decode(listed), pa.string())
