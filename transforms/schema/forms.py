@@ -126,7 +126,7 @@ class Forms:
             return False
         form, whole, scale = found
         if certain:
-            form = {"1.234": "1.5", "1e3": "1.5e3"}.get(form, form)
+            form = {"1.234": "1.5", "1e3": "1.5e3", "1e-3": "1.5e3"}.get(form, form)
         self.note(form, Seen(text[:80], whole, scale))
         if form in numbers.EXPONENT_FORMS or whole + scale > numbers.FLOAT_DIGITS:
             plain = form in numbers.EXPONENT_FORMS or form in _POSITIONAL

@@ -346,7 +346,7 @@ def _castable(column: Column, forms: Forms, spelling: Spelling) -> bool:
     plain = {"integer", f"1{point}5", f"1{point}234"}
     # A float knows exponents, and numbers of so few digits are read by way of one.
     if column.type == "FLOAT64" or whole + scale <= FLOAT_DIGITS:
-        plain |= {f"1{point}5e3", "1e3"}
+        plain |= {f"1{point}5e3", "1e3", "1e-3"}
     if column.type == "FLOAT64":
         return seen <= plain
     seen.discard(form_names.NOT_FLOAT)

@@ -18,7 +18,7 @@ from beamload.transforms.schema.numbers import EXPONENT_FORMS, NUMBER_FORMS
 
 _MOST_SPELLINGS = 20
 """For one column. The oldest are forgotten, so that all fit in one row of the ledger."""
-_WITH_SEPARATORS = {*NUMBER_FORMS, *EXPONENT_FORMS} - {"integer", "1 234", "1e3"}
+_WITH_SEPARATORS = {*NUMBER_FORMS, *EXPONENT_FORMS} - {"integer", "1 234", "1e3", "1e-3"}
 
 
 class FileKind(NamedTuple):

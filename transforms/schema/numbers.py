@@ -67,7 +67,7 @@ NUMBER_FORMS = {
     "1,234.5": NumberForm(".", partial(_grouped, ",", ".")),
     "1.234,5": NumberForm(",", partial(_grouped, ".", ",")),
 }
-EXPONENT_FORMS = {"1.5e3": ".", "1,5e3": ",", "1e3": ".,"}
+EXPONENT_FORMS = {"1.5e3": ".", "1,5e3": ",", "1e3": ".,", "1e-3": ".,"}
 """No pattern can count their digits."""
 FLOAT_DIGITS = 15
 """A FLOAT64 keeps any number of so many."""
@@ -80,8 +80,9 @@ def roomy_pattern(form: str, whole: int, scale: int) -> str:
         return rf"-?{whole_part(FLOAT_DIGITS)}[{form[1]}]\d{{1,22}}"
     if form in NUMBER_FORMS:
         return NUMBER_FORMS[form].pattern(whole, scale)
-    if form == "1e3":
-        return rf"-?{whole_part(3)}[eE]\d{{1,3}}"
+    if form in ("1e3", "1e-3"):
+        sign = "[+-]" if form == "1e-3" else ""
+        return rf"-?{whole_part(3)}[eE]{sign}\d{{1,3}}"
     return rf"-?{whole_part(3)}(?:[{EXPONENT_FORMS[form]}]\d{{1,24}})?[eE][+-]?\d{{1,3}}"
 
 
@@ -156,9 +157,9 @@ def number_form(text: str) -> tuple[str, int, int] | None:
 
 def _exponent_form(match: re.Match[str]) -> str:
     point, exponent_sign = match.groups()
-    if point == ",":
-        return "1,5e3"
-    return "1.5e3" if point or exponent_sign else "1e3"
+    if point:
+        return f"1{point}5e3"
+    return "1e-3" if exponent_sign else "1e3"
 
 
 def parse_number(text: str, separator: str) -> Decimal:
