@@ -14,12 +14,15 @@ from beamload.transforms.schema.dates import FIRST_DAY
 
 def plain_values(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
     """Parses texts as INT64 or DATE. Returns None unless each is spelled plainly."""
+    codes = codes_of(texts)
+    # Arrow would take hexadecimal numbers, and is slow to refuse fractions.
+    if codes.max(initial=0) > ord("9") or (codes == ord(".")).any():
+        return None
     try:
         values = texts.cast(kind)
     except pa.ArrowInvalid:
         return None
-    codes = codes_of(texts)
-    return values if codes.max() <= ord("9") and plain_size(values) == len(codes) else None
+    return values if plain_size(values) == len(codes) else None
 
 
 def plain_size(values: pa.Array) -> int:

@@ -28,6 +28,7 @@ from beamload.transforms.schema.inference import SPELLED_TYPES
 Types = Mapping[str, pa.DataType]
 """For some keys, the type to parse their fields into. The others stay text."""
 
+_PIECE_SIZE = 1 << 20
 _MOST_RESERVED = 256 << 20
 """For each column of text Arrow reserves the whole block's size, unless it makes a dictionary."""
 
@@ -61,9 +62,10 @@ def _parsed(block: Block, dialect: Dialect, options: ReadOptions, types: Types) 
     text = pa.string()
     if (len(dialect.keys) - len(types)) * len(data) > _MOST_RESERVED and len(names) > 32:
         text = pa.dictionary(pa.int32(), pa.string())
+    size = max(_PIECE_SIZE, 2 * int(np.diff(block.offsets).max()), len(names) << 12)
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=size),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.separator,
             quote_char=dialect.quote or False,
@@ -80,8 +82,13 @@ def _parsed(block: Block, dialect: Dialect, options: ReadOptions, types: Types) 
             quoted_strings_can_be_null=dialect.quotes_nulls,
         ),
     )
-    columns = (column.chunk(0) for column in table.combine_chunks().columns)
-    return [c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in columns]
+    return [_in_one_piece(column) for column in table.columns]
+
+
+def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        return pa.concat_arrays([chunk.dictionary_decode() for chunk in column.chunks])
+    return pa.concat_arrays(column.chunks)
 
 
 def _is_spelled_plainly(block: Block, dialect: Dialect, columns: Sequence[pa.Array]) -> bool:

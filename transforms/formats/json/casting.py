@@ -157,7 +157,7 @@ def _cast_scalars(values: Values, rule: Rule) -> Cast:
         return values.as_json(), {}
     values = values.unwrapped()
     spelling = rule.spelling
-    # Arrow is slow to refuse, so these are asked for only where the scan saw that they will do.
+    # The scan has mostly parsed these already.
     if spelling.proven and (column.type, values.found) == ("INT64", NUMBER) and values.integers:
         return values.integers, {}
     if spelling.proven and (column.type, values.found) == ("DATE", STRING) and values.dates:

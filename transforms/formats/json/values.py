@@ -1,4 +1,4 @@
-"""JSON values as columns of their own text. Nothing is converted here, so no digit is lost."""
+"""JSON values as columns of their own text. Nothing is parsed here that could lose a digit."""
 
 import json
 import re
@@ -262,8 +262,9 @@ def _follow_keys(objects: Values) -> dict[str, Member] | None:
                 return None
             key, having, values = _next_members(tree, cursors, places, leader)
             found[key].append((rows[having], values))
-            # Their text is in the processor's cache now, and will not be later.
-            values.only(NUMBER | STRING).texts  # noqa: B018
+            if values.found & (NUMBER | STRING):
+                # Their text is copied now, while it is in the processor's cache.
+                _ = values.only(NUMBER | STRING).texts
             cursors[having] = values.next_marks()
             is_flat = not values.found & NESTED
             places[having] = values.ends if is_flat else tree.places.take(cursors[having])
