@@ -3,13 +3,14 @@
 import errno
 import shutil
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
 from tempfile import SpooledTemporaryFile, gettempdir
 from typing import IO, TypeVar
 
-from beamload.transforms.formats.base import BLOCK_SIZE, Input
+from beamload.transforms.formats.base import BLOCK_SIZE, Format, Input, Scan
 from beamload.transforms.records import progress
 from beamload.transforms.records.errors import FetchError
 from beamload.transforms.records.lazy import lazy
@@ -17,6 +18,7 @@ from beamload.transforms.records.lazy import lazy
 _IN_MEMORY = 32 << 20
 _ON_DISK = 1 << 30
 _MOST_PARSED = 160 << 20
+READ_ALONG = "read along"
 
 Parsed = TypeVar("Parsed")
 
@@ -92,18 +94,19 @@ def unpacked(
     return spool.pieces((source.part.file.uri, name), pieces, anew=anew)
 
 
-def keeping(
+def keep(
     inputs: Iterable[Input],
-    parse: Callable[[Iterable[Input]], Iterator[Parsed]],
+    scan_blocks: Callable[[Iterable[Input]], Iterator[Parsed]],
     size_of: Callable[[Parsed], int],
-) -> Iterator[Parsed]:
-    """Yields what `parse` makes of the inputs, and keeps that for `kept`, unless it is too much."""
+    kind: Format,
+    scan: Scan,
+) -> None:
+    """Runs `scan_blocks`, which fills `scan` in, and keeps its blocks for `kept`.
+
+    If they are too many to keep, a reader that waits under `READ_ALONG` may take them as they come.
+    """
     inputs = iter(inputs)
     first = next(inputs)
-    memo = first.memo
-    if memo is None:
-        yield from parse(chain([first], inputs))
-        return
     files = []
 
     def noted() -> Iterator[Input]:
@@ -111,18 +114,52 @@ def keeping(
             files.append(source.part.file)
             yield source
 
-    blocks: list[Parsed] = []
-    # The members of an archive share one memo, and one limit.
-    size = memo.get(keeping, 0)
-    for block in parse(noted()):
-        size += size_of(block)
-        blocks.append(block)
-        if size > _MOST_PARSED:
-            blocks.clear()
-        yield block
-    if size <= _MOST_PARSED:
-        memo[keeping] = size
-        memo[_key(first)] = (files, blocks)
+    later = scan_blocks(noted())
+    if (memo := first.memo) is not None:
+        blocks = deque[Parsed]()
+        # The members of an archive share one memo, and one limit.
+        size = memo.get(keep, 0)
+        while size <= _MOST_PARSED:
+            if (block := next(later, None)) is None:
+                memo[keep] = size
+                memo[_key(first)] = (files, _taken(blocks))
+                return
+            blocks.append(block)
+            size += size_of(block)
+        if read_along := memo.pop(READ_ALONG, None):
+            with _guarded(later) as lent:
+                read_along(first, kind, scan, chain(_taken(blocks), lent))
+            memo.pop(_key(first), None)
+        blocks.clear()
+    deque(later, maxlen=0)
+
+
+def _taken(blocks: deque[Parsed]) -> Iterator[Parsed]:
+    while blocks:
+        yield blocks.popleft()
+
+
+@contextmanager
+def _guarded(blocks: Iterator[Parsed]) -> Iterator[Iterator[Parsed]]:
+    """Lends a scan's blocks. Its failure ends them, and is raised only once they are back."""
+    failures: list[Exception] = []
+
+    def lent() -> Iterator[Parsed]:
+        try:
+            while (block := next(blocks, None)) is not None:
+                yield block
+        except Exception as error:
+            failures.append(error)
+
+    yield lent()
+    if failures:
+        raise failures[0]
+
+
+def offer(source: Input, blocks: Iterator[object]) -> None:
+    """Has the next reading of an input take these blocks."""
+    assert source.memo is not None
+    source.memo[_key(source)] = ([source.part.file], blocks)
 
 
 def kept(
@@ -140,8 +177,7 @@ def kept(
         yield from parse(sources)
         return
     progress.advance("read", sum(source.part.end - source.part.start for source in sources))
-    while blocks:
-        yield blocks.pop(0)
+    yield from blocks
 
 
 def _key(source: Input) -> Hashable:

@@ -4,9 +4,12 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pyarrow as pa
 
+from beamload.transforms.formats.spool import READ_ALONG
+from beamload.transforms.loading.reading_along import ReadAlong
 from beamload.transforms.loading.request import Request
 from beamload.transforms.mapping import mapper
 from beamload.transforms.reading.decoding import SplitReader
@@ -137,15 +140,20 @@ class OnePass:
         if self._changes >= _MOST_CHANGES:
             return scan_only(split, run)
         with closing(Held()) as held:
-            scanned = scan(split, held)
-            held.filling = False
             # Past the start of a file the numbers of its lines are not known yet. A reject must
             # have its line, so there the first one ends the attempt.
             knows_lines = split.parts[0].start == 0
             most_rejects = self._route.writer.most_rejects if knows_lines else 0
+
+            def stage(guess: BoundSplit) -> Receipt:
+                return self._route.stage_from(guess, most_rejects, held, run)
+
+            along = held.memo[READ_ALONG] = ReadAlong(split, partial(self._guesses, split), stage)
+            scanned = scan(split, held)
+            held.filling = False
             staged = {}
             for guess in self._guesses(split, scanned):
-                receipt = self._route.stage_from(guess, most_rejects, held, run)
+                receipt = along.staged.get(guess.digest) or stage(guess)
                 if knows_lines or not _is_troubled(receipt.tally):
                     staged[guess.digest] = receipt
             return ScanResult(scanned, staged)

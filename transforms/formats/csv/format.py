@@ -32,7 +32,7 @@ from beamload.transforms.formats.csv.profile import CsvProfiler
 from beamload.transforms.formats.csv.records import Splitter
 from beamload.transforms.formats.csv.tidying import Fields, fields_of, tidy
 from beamload.transforms.formats.csv.totals import Claim, Sums
-from beamload.transforms.formats.spool import keeping, kept
+from beamload.transforms.formats.spool import keep, kept
 from beamload.transforms.formats.text import HEAD_SIZE, Text, next_line_start, peek
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.messages import excerpt
@@ -134,7 +134,6 @@ class Csv(Format):
         end = self.text.end_of(part)
         if end is not None:
             scan.next = max(part.start, self.text.mark + self.dialect.data_start)
-        records = 0
 
         def lines(each: Input) -> Iterator[Block]:
             scan.columns[each.part.file.uri] = self.dialect.keys
@@ -143,22 +142,22 @@ class Csv(Format):
                     scan.tally.leave_out_line(each.part.file.uri, line, what)
             return self._above_footer(each, context, scan)
 
-        def parsed(sources: Iterable[Input]) -> Iterator[Fields]:
-            found = self._splitter(end, context).records(self.text.blocks(sources, lines))
-            return (fields_of(one, self.dialect, context.options, profiler.parse) for one in found)
+        def scanned(sources: Iterable[Input]) -> Iterator[Fields]:
+            for found in self._splitter(end, context).records(self.text.blocks(sources, lines)):
+                fields = fields_of(found, self.dialect, context.options, profiler.parse)
+                scan.records = (scan.records or 0) + len(found.block) + found.blank
+                scan.next = found.end
+                scan.lines = found.end_line - first_line
+                scan.odd_values = profiler.odd_values()
+                if len(found.headings):
+                    self._check_headings(found.headings, context, scan.tally)
+                yield fields
 
-        for fields in keeping(chain([source], inputs), parsed, Fields.size):
-            found = fields.records
-            records += len(found.block) + found.blank
-            scan.next = found.end
-            scan.lines = found.end_line - first_line
-            if len(found.headings):
-                self._check_headings(found.headings, context, scan.tally)
+        keep(chain([source], inputs), scanned, Fields.size, self, scan)
         # What follows the last record, such as a footer, belongs to the last range.
         if end is None or (scan.next or 0) < end:
             scan.next = None
-        scan.records = records
-        scan.odd_values = profiler.finish()
+        profiler.finish()
         return scan
 
     def read(

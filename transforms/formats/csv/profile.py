@@ -78,16 +78,19 @@ class CsvProfiler:
                 types[key] = pa.int64()
         return types
 
-    def finish(self) -> OddValues:
-        """Completes the profile."""
+    def odd_values(self) -> OddValues:
+        """Returns the words that are kept apart. The profile has them only after `finish`."""
         found = OddValues()
-        self._refuse_other_header()
         for key, column, odd in zip(self._dialect.keys, self._columns, self._odd, strict=True):
             if TEXT in column.bare.seen or odd:
                 found[key] = None if TEXT in column.bare.seen else odd[0]
+        return found
+
+    def finish(self) -> None:
+        self._refuse_other_header()
+        for column, odd in zip(self._columns, self._odd, strict=True):
             if odd:
                 column.bare.note(TEXT, Seen(odd[0].text))
-        return found
 
     def _refuse_other_header(self) -> None:
         """Refuses the header's names in another order: the values below would be misplaced."""

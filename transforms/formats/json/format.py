@@ -26,7 +26,7 @@ from beamload.transforms.formats.json.profile import JsonProfiler
 from beamload.transforms.formats.json.records import Sorted, rejects_in, sort_records
 from beamload.transforms.formats.json.tree import Tree
 from beamload.transforms.formats.json.values import Values
-from beamload.transforms.formats.spool import keeping, kept
+from beamload.transforms.formats.spool import keep, kept
 from beamload.transforms.formats.text import Text, next_line_start, peek
 from beamload.transforms.records.errors import LoadError
 from beamload.transforms.records.messages import shown_name
@@ -88,23 +88,25 @@ class Json(Format):
         # Any record may have any key, so all JSON files share one set of columns.
         scan = Scan({"json": profiler.profile}, first=source.part.start)
         scan.next = max(source.part.start, self.text.mark)
-        records = 0
         keys = defaultdict[str, dict[str, None]](dict)
 
         def noted(source: Input) -> Input:
             scan.columns[source.part.file.uri] = ()
             return source
 
-        sources = map(noted, chain([source], inputs))
-        for block, objects, bad, blank in keeping(sources, self._sorted, _size_of):
-            scan.regular &= not (len(bad) or blank)
-            if objects:
-                profiler.add(objects)
-                _note_keys(objects, keys)
-            records += len(block)
-            scan.next = block.end
-        scan.records = scan.lines = records
-        scan.columns = {uri: tuple(keys[shown_name(uri)]) for uri in scan.columns}
+        def scanned(sources: Iterable[Input]) -> Iterator[Sorted]:
+            for found in self._sorted(sources):
+                scan.regular &= not (len(found.bad) or found.blank)
+                if found.objects:
+                    profiler.add(found.objects)
+                    _note_keys(found.objects, keys)
+                    scan.columns = {uri: tuple(keys[shown_name(uri)]) for uri in scan.columns}
+                scan.lines += len(found.block)
+                scan.next = found.block.end
+                yield found
+
+        keep(map(noted, chain([source], inputs)), scanned, _size_of, self, scan)
+        scan.records = records = scan.lines
         whole = source.part.is_whole and records == len(scan.columns) and not self.path
         if whole and (path := _path_of_rows(profiler.profile)):
             note = f"The file is one record. For a row for each item, pass --records-path {path}."
