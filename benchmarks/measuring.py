@@ -2,7 +2,6 @@
 
 import argparse
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,7 +21,7 @@ def argument_parser(description, megabytes):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("only", nargs="*", help="Just the runs with one of these in their names.")
     parser.add_argument("--megabytes", type=float, default=megabytes, help="Of each input.")
-    parser.add_argument("--rounds", type=int, default=1, help="Give the median of so many runs.")
+    parser.add_argument("--rounds", type=int, default=1, help="Give the quickest of so many runs.")
     parser.add_argument(
         "--folder", type=Path, default=Path(tempfile.gettempdir(), "beamload-benchmarks")
     )
@@ -47,15 +46,18 @@ def made(shape, size, folder):
     return path
 
 
-def measure(script, contender, files, rounds):
+def measure(script, contenders, files, rounds):
+    """Returns each contender's quickest run. They take turns, since a machine's speed drifts."""
+    runs = [[_run(script, name, files) for name in contenders] for _ in range(rounds)]
+    return dict(zip(contenders, map(min, zip(*runs, strict=True)), strict=True))
+
+
+def _run(script, contender, files):
     """Runs `SCRIPT CONTENDER SMALL SOURCE FOLDER`, which ends by calling `print_measure`."""
-    results = []
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory(dir=files[0].parent) as folder:
-            command = [sys.executable, Path(__file__).with_name(script), contender, *files, folder]
-            printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-        results.append(map(float, printed.splitlines()[-1].split()))
-    return Measure(*map(statistics.median, zip(*results, strict=True)))
+    with tempfile.TemporaryDirectory(dir=files[0].parent) as folder:
+        command = [sys.executable, Path(__file__).with_name(script), contender, *files, folder]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+    return Measure(*map(float, printed.splitlines()[-1].split()))
 
 
 def print_measure(work, count_rows):

@@ -79,10 +79,11 @@ def print_table(shapes, share, names, arguments):
     print_heading([f"{size / 1e6:g} MB", *(TITLES[name] for name in names)])
     for shape in shapes:
         files = [made(shape, each, arguments.folder) for each in (1_000_000, size)]
-        baseline = measure("appenders.py", first, files, arguments.rounds)
+        measures = measure("appenders.py", names, files, arguments.rounds)
+        baseline = measures[first]
         cells = [shape, f"{baseline.cpu:.2f}"]
         for name in others:
-            found = measure("appenders.py", name, files, arguments.rounds)
+            found = measures[name]
             if found.rows != baseline.rows:
                 sys.exit(f"{shape}: {name} has {found.rows:,} rows, and {first} {baseline.rows:,}.")
             ratios[name].append(found.cpu / baseline.cpu)

@@ -30,10 +30,12 @@ def main():
             continue
         sizes = [20_000, int(arguments.megabytes * 1e6)]
         files = [made(shape, size, arguments.folder) for size in sizes]
-        theirs = peer and measure("contenders.py", peer, files, arguments.rounds)
+        ways = [ours] if ours else arguments.through
+        measures = measure("contenders.py", [*filter(None, [peer]), *ways], files, arguments.rounds)
+        theirs = measures.get(peer)
         cells = [name, f"{theirs.cpu:.2f}" if theirs else ""]
-        for way in [ours] if ours else arguments.through:
-            found = measure("contenders.py", way, files, arguments.rounds)
+        for way in ways:
+            found = measures[way]
             if theirs and found.rows != theirs.rows:
                 sys.exit(f"{name}: {way} loaded {found.rows:,} rows, and DuckDB {theirs.rows:,}.")
             if theirs and not ours:
