@@ -19,6 +19,7 @@ _IN_MEMORY = 32 << 20
 _ON_DISK = 1 << 30
 _MOST_PARSED = 160 << 20
 READ_ALONG = "read along"
+"""The key in a memo of a reader that can take the blocks of a scan as they come."""
 
 Parsed = TypeVar("Parsed")
 
@@ -117,7 +118,7 @@ def keep(
     later = scan_blocks(noted())
     if (memo := first.memo) is not None:
         blocks = deque[Parsed]()
-        # The members of an archive share one memo, and one limit.
+        # A split may have files of several formats, which share one limit.
         size = memo.get(keep, 0)
         while size <= _MOST_PARSED:
             if (block := next(later, None)) is None:

@@ -134,6 +134,7 @@ class Tree:
     def items_of(self, openings: Integers) -> tuple[Integers, Integers]:
         """Returns the marks that the items of some arrays follow, and how many each has."""
         stretches, firsts = self.stretches_of(openings)
+        # An item follows each comma, and the opening bracket of an array that is not empty.
         starts = self.brackets.take(stretches) + 1
         starts[firsts] -= self.codes.take(self.past_space(self.places.take(openings))) != ord("]")
         sizes = self.brackets.take(stretches + 1) - starts
